@@ -1,0 +1,21 @@
+"""The one place where input is converted and checked. It knows no family and no model."""
+
+from bayeshsmm.data.covariates import read_covariates
+from bayeshsmm.data.fasta import read_fasta, write_fasta
+from bayeshsmm.data.formula import Design
+from bayeshsmm.data.known_states import read_known_states
+from bayeshsmm.data.reading import read_sequences
+from bayeshsmm.data.sequences import Sequences
+from bayeshsmm.data.stays import from_spells, spells
+
+__all__ = [
+    "Design",
+    "Sequences",
+    "from_spells",
+    "read_covariates",
+    "read_fasta",
+    "read_known_states",
+    "read_sequences",
+    "spells",
+    "write_fasta",
+]

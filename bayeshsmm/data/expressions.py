@@ -1,0 +1,198 @@
+"""The Python expressions inside a formula, such as ``log(x + 1)``.
+
+Formulas come from saved files as well as from users, and formulaic would hand these expressions
+to `eval`. Here each is built instead from a fixed list of operations, so nothing else can run.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_ARITHMETIC: dict[type, Any] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: np.logical_not,
+    ast.Invert: np.logical_not,
+}
+_COMPARISONS: dict[type, Any] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_BARE_UFUNCS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "sin", "cos", "abs")
+_LEARNING = ("bs", "cr", "cc", "poly", "center", "scale")
+_CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
+_PATSY_CONTRASTS = {name.title(): name for name in _CONTRASTS if name != "SAS"}
+_STRING_OR_BACKTICKED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+
+# What the transforms have learned (knots, means), by the text of each call.
+Learned = dict[str, dict[str, Any]]
+Step = Callable[[pd.DataFrame, Learned], Any]
+
+
+class Categories(NamedTuple):
+    """The arguments of ``C(...)``."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+
+
+class Expression:
+    """A checked expression: `variables` are its columns, and `evaluate` computes it."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.variables: list[str] = []
+        self._backticked: dict[str, str] = {}
+        try:
+            tree = ast.parse(_STRING_OR_BACKTICKED.sub(self._alias, text).strip(), mode="eval")
+        except SyntaxError as error:
+            raise ValueError(f"Cannot read {text!r} in the formula: {error.msg}.") from None
+        self.evaluate: Step = self._build(tree.body)
+
+    def _alias(self, match: re.Match[str]) -> str:
+        if match[1] is not None:
+            return match[1]
+        alias = f"_column_{match[2].encode().hex()}"
+        self._backticked[alias] = match[2]
+        return f" {alias} "
+
+    def _build(self, node: ast.expr) -> Step:
+        match node:
+            case ast.Constant(value=str() | int() | float() | None as value):
+                return lambda table, learned: value
+            case ast.Attribute(value=ast.Name(id="np"), attr="pi" | "e" as constant):
+                return lambda table, learned: getattr(np, constant)
+            case ast.Name(id=name):
+                column = self._backticked.get(name, name)
+                self.variables.append(column)
+                return lambda table, learned: table[column]
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return self._apply(lambda *values: list(values), items)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return self._apply(_on_floats(_ARITHMETIC[type(op)]), [left, right])
+            case ast.UnaryOp(op, operand):
+                return self._apply(_on_floats(_ARITHMETIC[type(op)]), [operand])
+            case ast.BoolOp(op, operands):
+                combine = _on_floats(_ARITHMETIC[type(op)])
+                return self._apply(lambda *values: reduce(combine, values), operands)
+            case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
+                return self._apply(lambda *values: _compare(ops, values), [left, *rest])
+            case ast.Call():
+                return self._build_call(node)
+        raise self._refusal(node)
+
+    def _apply(self, function: Callable[..., Any], arguments: list[ast.expr]) -> Step:
+        steps = [self._build(argument) for argument in arguments]
+        return lambda table, learned: function(*(step(table, learned) for step in steps))
+
+    def _build_call(self, node: ast.Call) -> Step:
+        name = ast.unparse(node.func)
+        if name in _BARE_UFUNCS or name.startswith("np."):
+            ufunc = vars(np).get(name.removeprefix("np."))
+            # A further argument would be `out`, which writes into a column.
+            if not isinstance(ufunc, np.ufunc) or node.keywords or len(node.args) != ufunc.nin:
+                raise self._refusal(node)
+            return self._apply(_on_floats(ufunc), node.args)
+        if name == "I" and len(node.args) == 1 and not node.keywords:
+            return self._build(node.args[0])
+        if name == "C":
+            return self._with_keywords(node, lambda learned: Categories, self._build_contrast)
+        if name in _LEARNING:
+            key = ast.unparse(node)
+            return self._with_keywords(
+                node, lambda learned: _transform(name, learned.setdefault(key, {})), self._build
+            )
+        raise self._refusal(node.func)
+
+    def _build_contrast(self, node: ast.expr) -> Step:
+        """Build an argument of ``C``, the only place where a contrast may be named."""
+        from formulaic.transforms import ContrastsRegistry
+
+        name = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+        kind = name.removeprefix("contr.") if "." in name else _PATSY_CONTRASTS.get(name)
+        if kind not in _CONTRASTS:
+            return self._build(node)
+        contrast = getattr(ContrastsRegistry, kind)
+        if not isinstance(node, ast.Call):
+            return lambda table, learned: contrast()
+        for keyword in node.keywords:
+            if keyword.arg == "reference":  # Patsy's name for it.
+                keyword.arg = "base"
+        return self._with_keywords(node, lambda learned: contrast, self._build)
+
+    def _with_keywords(
+        self,
+        node: ast.Call,
+        function: Callable[[Learned], Callable[..., Any]],
+        build_option: Callable[[ast.expr], Step],
+    ) -> Step:
+        arguments = [*map(self._build, node.args[:1]), *map(build_option, node.args[1:])]
+        options = {}
+        for keyword in node.keywords:
+            if keyword.arg is None or keyword.arg.startswith("_"):
+                raise self._refusal(node)
+            options[keyword.arg] = build_option(keyword.value)
+        return lambda table, learned: function(learned)(
+            *(step(table, learned) for step in arguments),
+            **{name: step(table, learned) for name, step in options.items()},
+        )
+
+    def _refusal(self, node: ast.expr) -> ValueError:
+        return ValueError(
+            f"{ast.unparse(node)!r} is not allowed in a formula (in {self.text!r}). Formulas may "
+            "use columns, literals, arithmetic, comparisons, C, I, "
+            f"{', '.join(_LEARNING + _BARE_UFUNCS)}, NumPy's ufuncs and np.pi. Compute anything "
+            "else beforehand, as a column of the covariates."
+        )
+
+
+def _floats(value: Any) -> np.ndarray:
+    if isinstance(value, pd.Series) and value.dtype.kind in "mM":
+        raise TypeError(f"{value.name!r} holds times, not numbers")
+    return np.asarray(value, dtype=np.float64)
+
+
+def _on_floats(ufunc: np.ufunc) -> Callable[..., Any]:
+    # In floats, small integer types cannot wrap around and a power cannot grow without end.
+    return lambda *values: ufunc(*map(_floats, values))
+
+
+def _compare(ops: list[ast.cmpop], values: tuple[Any, ...]) -> Any:
+    pairs = zip(ops, values, values[1:], strict=False)
+    return reduce(np.logical_and, (_COMPARISONS[type(op)](a, b) for op, a, b in pairs))
+
+
+def _transform(name: str, state: dict[str, Any]) -> Callable[..., Any]:
+    from formulaic.transforms import TRANSFORMS
+
+    transform: Any = TRANSFORMS[name]
+
+    def apply(data: Any, *arguments: Any, **options: Any) -> Any:
+        if name in ("cr", "cc"):
+            # Uncentred, these bases sum to one and so repeat the intercept.
+            options.setdefault("constraints", "center")
+        return transform(_floats(data), *arguments, **options, _state=state)
+
+    return apply
