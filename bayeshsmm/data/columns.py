@@ -122,8 +122,8 @@ def _encode_objects(raw: Any) -> Column:
     whole = contents == "integer"
     if contents in _NUMERIC_CONTENTS and (not whole or _fits_floats(distinct)):
         return Column(_looked_up(distinct, codes), boolean=contents == "boolean")
-    found = [plain(label) for label in distinct]
-    labels = in_order(found)
+    found = [x.decode("latin-1") if isinstance(x, bytes) else plain(x) for x in distinct]
+    labels = in_order(dict.fromkeys(found))
     position = {label: number for number, label in enumerate(labels)}
     return Column(_looked_up([position[label] for label in found], codes), labels)
 

@@ -53,7 +53,7 @@ def read_covariates(
     table, layout = _concatenated(covariates, variables)
     rows = slice(None) if target is None else matching_rows(layout, target, "covariates")
     # Rows matched by position must still be in order; a long table is not one sequence.
-    by_position = target is None or target.given_index is None
+    by_position = target is None or _only_counts(target)
     if by_position and (target is None or len(target.ends) == len(layout.ends)):
         check_time_index(layout)
     table = table.iloc[rows].reset_index(drop=True)
@@ -105,6 +105,11 @@ def check_complete(table: pd.DataFrame, layout: Layout) -> None:
                 "covariates, even where the data are missing: fill them in, for example with "
                 "interpolate() or ffill()."
             )
+
+
+def _only_counts(layout: Layout) -> bool:
+    """Say whether the rows have no labels but their positions."""
+    return layout.given_index is None or layout.row_labels.equals(pd.Index(layout.positions()))
 
 
 def _concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFrame, Layout]:

@@ -23,6 +23,7 @@ _ALPHABETS: dict[Alphabet, tuple[str, str]] = {
 # Selenocysteine, pyrrolysine and the stop sign are symbols only in files that have them.
 _RARE_RESIDUES = "UO*"
 _MISSING, _INVALID = -1, -2
+_BLOCK = 2**20
 
 
 def read_fasta(
@@ -47,11 +48,15 @@ def read_fasta(
     if alphabet is not None and alphabet not in _ALPHABETS:
         raise ValueError(f"alphabet must be 'dna', 'rna' or 'protein', not {alphabet!r}.")
     records = _read_records(path)
-    counts = sum(np.bincount(letters, minlength=256) for letters in records.values())
-    alphabet = alphabet or _alphabet_of(np.asarray(counts), path)
+    counts = np.zeros(256, dtype=np.int64)
+    for letters in records.values():
+        # In blocks, because bincount first widens every letter to eight bytes.
+        for start in range(0, len(letters), _BLOCK):
+            counts += np.bincount(letters[start : start + _BLOCK], minlength=256)
+    alphabet = alphabet or _alphabet_of(counts, path)
     symbols, unknown = _ALPHABETS[alphabet]
     if alphabet == "protein":
-        symbols += "".join(letter for letter in _RARE_RESIDUES if np.asarray(counts)[ord(letter)])
+        symbols += "".join(letter for letter in _RARE_RESIDUES if counts[ord(letter)])
     table = np.full(256, _INVALID, dtype=np.int8)
     table[list(unknown.encode())] = _MISSING
     table[list(symbols.encode())] = range(len(symbols))
@@ -90,7 +95,7 @@ def write_fasta(sequences: Any, path: str | os.PathLike[str]) -> None:
     own_name = getattr(sequences, "name", None) if data.keys is None else None
     names = [own_name or "sequence"] if data.keys is None else data.keys
     records = [
-        SeqRecord(Seq(letters[start:end]), id=" ".join(str(name).split()), description="")
+        SeqRecord(Seq(letters[start:end]), id="_".join(str(name).split()), description="")
         for name, start, end in zip(names, data.starts, data.ends, strict=True)
     ]
     with _open(path, "wt", "utf-8") as file:

@@ -118,9 +118,15 @@ class Design:
                 value = _evaluated(name, evaluate, table, learned)
                 factors[name] = _as_factor(name, value, levels, learning)
             # With no columns of its own, the table cannot shadow a factor.
-            result = parsed.formula.get_model_matrix(
-                table[[]], context=factors, output="numpy", na_action="ignore"
-            )
+            try:
+                result = parsed.formula.get_model_matrix(
+                    table[[]], context=factors, output="numpy", na_action="ignore"
+                )
+            except (ValueError, TypeError, IndexError) as error:
+                raise ValueError(
+                    f"Cannot code the formula {self.formula!r}: {str(error).rstrip('.')}. Check "
+                    "its contrasts, and that each term gives a value per row."
+                ) from None
         terms = tuple(result.model_spec.column_names)
         matrix = np.ascontiguousarray(result, dtype=np.float64)
         if not np.isfinite(matrix).all():
@@ -212,11 +218,27 @@ def _as_factor(name: str, value: Any, levels: dict[str, list[Any]], learning: bo
     holds_labels = isinstance(value, pd.Series) and value.dtype.kind not in "fiub"
     if isinstance(value, Categories):
         return _as_categories(name, value, levels, learning)
+    if holds_labels and learning:
+        _refuse_numbers_as_text(name, value)
     if name in levels or (holds_labels and learning):
         return _as_categories(name, Categories(value), levels, learning)
     if isinstance(value, pd.Series):
         return convert(value.to_frame()).numbers()
     return value.astype(np.float64) if type(value) is np.ndarray else value
+
+
+def _refuse_numbers_as_text(name: str, column: pd.Series) -> None:
+    """One stray "n/a" in a file would otherwise turn a measurement into a factor."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    labels = pd.Series(column.unique(), dtype=object)
+    numeric = pd.to_numeric(labels, errors="coerce").notna()
+    if numeric.mean() > 0.5:
+        others = "" if numeric.all() else f", along with {listed(labels[~numeric], limit=3)}"
+        raise ValueError(
+            f"The covariate {name!r} holds numbers stored as text{others}. Convert it with "
+            "pd.to_numeric, or wrap it in C(...) if it is a factor."
+        )
 
 
 def _as_categories(
@@ -229,6 +251,8 @@ def _as_categories(
     found = data.astype("category").cat.remove_unused_categories()
     labels = [_json_label(label) for label in found.cat.categories]
     if learning:
+        if not isinstance(value.levels, list | None):
+            raise ValueError(f"The levels in {name!r} must be a list, as in levels=['a', 'b'].")
         levels[name] = labels if value.levels is None else list(map(_json_label, value.levels))
         if len(levels[name]) < 2:
             raise ValueError(

@@ -1,5 +1,6 @@
 """The rule that says which input is one sequence and which is many."""
 
+import os
 import re
 from collections.abc import Hashable, Mapping, Sequence, Set
 from itertools import chain
@@ -23,6 +24,7 @@ from bayeshsmm.data.symbols import listed, shown
 from bayeshsmm.data.time_index import check_time_index
 
 Names = tuple[Hashable, ...] | None
+_FILE_NAME = re.compile(r"\.(csv|tsv|txt|fa|fna|faa|fasta|gz|xlsx|parquet|npy|nc)$")
 _NUCLEOTIDES = re.compile("[ACGTUN]+|[acgtun]+|[ACGTNacgtn]{12,}")
 
 
@@ -75,8 +77,10 @@ def convert(
 ) -> Sequences:
     """Convert data as `read_sequences` does, checking only their shape."""
     wanted = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
-    vector = vector or (wanted is not None and len(wanted) > 1)
     data = as_collection(_as_text(data))
+    if wanted is not None:
+        # A single column is read as single values, unless it comes as a list of rows.
+        vector = len(wanted) > 1 or (vector and _lists_rows_of_one(data))
     if isinstance(data, GROUPBY):
         # pandas has no public name for the selected columns without the keys.
         rows, layout = ungroup(data, data._obj_with_exclusions)
@@ -140,6 +144,10 @@ def _depth(item: Any) -> int:
     return len(item.shape) if hasattr(item, "shape") else 1
 
 
+def _lists_rows_of_one(data: Any) -> bool:
+    return isinstance(data, list | tuple) and all(_depth(r) == 1 and len(r) == 1 for r in data)
+
+
 def _holds_many(data: Any, vector: bool) -> bool:
     if isinstance(data, Mapping):
         return not is_instance(data, "xarray", "Dataset")
@@ -156,12 +164,13 @@ def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Layout]:
     named = isinstance(data, Mapping)
     joined = _joined(parts, vector)
     if joined is not None:
-        layout = layout_of(map(len, parts), keys, (), named=named)
+        indexes = [part.index for part in parts] if type(parts[0]) is pd.Series else ()
+        layout = layout_of(map(len, parts), keys, indexes, named=named)
         return _read_one(joined, vector, wanted), layout
     tables: list[_Table] = []
     for number, part in enumerate(parts):
         try:
-            if vector and _depth(part) < 2 and (wanted is None or len(wanted) > 1):
+            if vector and _depth(part) < 2:
                 raise ValueError(
                     "Observations are vectors here, but it has a single axis. If the members of "
                     "the list or dict are the columns of one sequence, put them in a DataFrame."
@@ -184,13 +193,32 @@ def _joined(parts: Sequence[Any], vector: bool) -> Any:
         return "".join(parts)
     if kinds <= {list, tuple} and not vector and parts[0] and not _depth(parts[0][0]):
         return list(chain.from_iterable(parts))
-    if kinds == {np.ndarray} and parts[0].ndim == 1 + vector:
+    if kinds == {pd.Series} and not vector:
+        return _joined_series(parts)
+    if kinds == {np.ndarray} and (
+        parts[0].ndim == 2 if vector else parts[0].shape[1:] in ((), (1,))
+    ):
         dtype_kinds = {dtype.kind for dtype in {part.dtype for part in parts}}
         if len(dtype_kinds) == 1 or dtype_kinds == {"i", "f"}:
             try:
                 return np.concatenate(parts)
             except ValueError:  # The shapes differ; reading one by one says where.
                 return None
+    return None
+
+
+def _joined_series(parts: Sequence[pd.Series]) -> Any:
+    arrays = [_contents(part) for part in parts]
+    first = arrays[0]
+    if isinstance(first, np.ndarray):
+        return _joined(arrays, vector=False)
+    # Equal dtypes are not enough: pandas ignores the order of unordered categories.
+    if all(
+        isinstance(array, pd.Categorical) and array.categories.equals(first.categories)
+        for array in arrays
+    ):
+        codes = np.concatenate([array.codes for array in arrays])
+        return pd.Categorical.from_codes(codes, dtype=first.dtype, validate=False)
     return None
 
 
@@ -214,6 +242,11 @@ def _like(table: _Table, first: _Table) -> _Table:
 def _read_one(data: Any, vector: bool, wanted: Names) -> _Table:
     if isinstance(data, np.ndarray):
         return _read_array(data, vector, wanted)
+    if isinstance(data, os.PathLike) or (isinstance(data, str) and _FILE_NAME.search(data[-9:])):
+        raise TypeError(
+            f"{shown(str(data))} looks like a file name. Read the file first, with "
+            "bh.read_fasta or pd.read_csv, and pass the result."
+        )
     if isinstance(data, str):
         _check_width((len(data),), vector, wanted)
         return _Table([encode(data)], wanted)
@@ -240,7 +273,7 @@ def _read_one(data: Any, vector: bool, wanted: Names) -> _Table:
 
 
 def _contents(series: pd.Series) -> Any:
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    return series.values if isinstance(series.dtype, np.dtype) else series.array
 
 
 def _list_as_array(items: Sequence[Any], vector: bool) -> np.ndarray:
@@ -259,7 +292,7 @@ def _list_as_array(items: Sequence[Any], vector: bool) -> np.ndarray:
             f"{shown(items[odd])}. One sequence is a list of single values or of equally long "
             "rows (with NaN where a value is missing); many are a list of such sequences."
         ) from None
-    return np.array(items, dtype=object) if array.dtype.kind == "U" else array
+    return np.array(items, dtype=object) if array.dtype.kind in "SU" else array
 
 
 def _read_array(array: np.ndarray, vector: bool, wanted: Names) -> _Table:
@@ -357,14 +390,13 @@ def _check_width(shape: tuple[int, ...], vector: bool, wanted: Names) -> None:
 
 def _refuse_whole_strings(items: Sequence[Any], labels: tuple[Any, ...]) -> None:
     """Stop at a list whose labels look like whole sequences. Codons and words pass."""
-    if not all(isinstance(label, str | bytes) for label in labels):
+    if not all(isinstance(label, str) for label in labels) or max(map(len, labels)) <= 3:
         return
-    texts = [_as_text(label) for label in labels]
-    if max(map(len, texts)) <= 3:
-        return
-    letters = "".join(texts)
-    long_for_alphabet = len(letters) >= 2 * len(set(letters)) * len(texts)
-    if all(map(_NUCLEOTIDES.fullmatch, texts)) or (len(texts) == len(items) and long_for_alphabet):
+    letters = "".join(labels)
+    long_for_alphabet = len(letters) >= 2 * len(set(letters)) * len(labels)
+    if all(map(_NUCLEOTIDES.fullmatch, labels)) or (
+        len(labels) == len(items) and long_for_alphabet
+    ):
         raise ValueError(
             f"The data are a list of {len(items)} strings ({listed(items[:3])}) that look like "
             "whole sequences, but in a list each string is one label. For a sequence per string, "

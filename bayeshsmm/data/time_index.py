@@ -14,6 +14,7 @@ from bayeshsmm.data.symbols import shown
 _TIME_INDEXES = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DAYS_PER_MONTH = 365.25 / 12
+_RARE_CALENDARS = ("SMS", "SME", "bh")  # Half months and business hours.
 _REMEDIES = (
     "Rows are read as consecutive, equal steps. Sort them with sort_index(), make skipped times "
     "missing values with asfreq(), split stacked sequences with groupby, or drop the index with "
@@ -37,9 +38,9 @@ def check_time_index(layout: Layout) -> None:
             check_time_index(Layout(ends=np.array([length]), keys=key, given_index=indexes[number]))
         return
     # A frequency vouches for calendars that cannot be guessed, such as holidays.
-    frequencies = {getattr(index, "freq", None) for index in indexes}
-    declared = len(frequencies) == 1 and None not in frequencies
-    if declared and not isinstance(indexes[0], pd.PeriodIndex):
+    frequency = getattr(indexes[0], "freq", None)
+    shared = all(getattr(index, "freq", None) == frequency for index in indexes)
+    if frequency and frequency.n > 0 and shared and not isinstance(indexes[0], pd.PeriodIndex):
         return
     for level in range(layout.row_labels.nlevels):
         times = _as_times(layout.row_labels.get_level_values(level))
@@ -89,7 +90,7 @@ def _check_steps(times: Any, layout: Layout) -> None:
         clocks = [steps]
         if dates is not None:
             clocks.extend(_calendar_steps(dates, inside))
-            if any(map(_constant, clocks)) or _share_a_frequency(dates, layout):
+            if any(map(_constant, clocks)) or _follow_a_rare_calendar(dates, layout):
                 return
         # The clock that explains most steps points at the real gap, not at a short month.
         misfits = [clock != np.sort(clock)[(len(clock) - 1) // 2] for clock in clocks]
@@ -120,13 +121,15 @@ def _calendar_steps(dates: pd.DatetimeIndex, inside: NDArray[np.bool_]) -> Itera
         yield months
 
 
-def _share_a_frequency(dates: pd.DatetimeIndex, layout: Layout) -> bool:
-    """Ask pandas about rarer calendars, such as business hours."""
-    found = set()
-    for start, end in zip(layout.starts, layout.ends, strict=True):
-        if end - start > 1:
-            found.add(pd.infer_freq(dates[start:end]) if end - start > 2 else None)
-        if None in found or len(found) > 1:
-            return False
-    # pandas takes any run of one-day and three-day steps for business days, already ruled out.
-    return found != {"B"}
+def _follow_a_rare_calendar(dates: pd.DatetimeIndex, layout: Layout) -> bool:
+    # Not pd.infer_freq, which overlooks some gaps. pandas builds these ranges a date at a time,
+    # so a short head is tried first.
+    def follows(part: pd.DatetimeIndex, calendar: str) -> bool:
+        return bool((pd.date_range(part[0], periods=len(part), freq=calendar) == part).all())
+
+    bounds = list(zip(layout.starts, layout.ends, strict=True))
+    return any(
+        follows(dates[: min(layout.ends[0], 50)], calendar)
+        and all(follows(dates[start:end], calendar) for start, end in bounds)
+        for calendar in _RARE_CALENDARS
+    )

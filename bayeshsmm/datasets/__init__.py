@@ -43,7 +43,7 @@ def load(name: str) -> Any:
     folder = Path(__file__).parent
     if name in ("lambda_phage", "human_chr16_Z69719"):
         return read_fasta(folder / f"{name}.fasta")
-    table = pd.read_csv(folder / f"{name}.csv", index_col=0, float_precision="round_trip")
+    table = pd.read_csv(folder / f"{name}.csv", index_col=0)
     if name == "seattle_weather":
         table.index = pd.DatetimeIndex(table.index, freq="D")
     elif name == "us_gnp":
