@@ -1,0 +1,31 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+SOURCE_KEY = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def decorate(function: Callable[..., Any]) -> Any:
+        # Numba's cache watches only the file that defines a kernel, not those of its callees.
+        function.__qualname__ += f"_{SOURCE_KEY}"
+        return njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True, **options)(function)
+
+    return decorate
+
+
+#: A function that Python may call. Division by zero gives inf, so it never raises.
+kernel = _compiler(cache=True)
+#: A function that only kernels call.
+routine = _compiler(no_cpython_wrapper=True)
+#: A routine that allocates nothing, and so is spared the counting of references.
+loop = _compiler(no_cpython_wrapper=True, _nrt=False)
+#: A few operations in an inner loop.
+inline = _compiler(no_cpython_wrapper=True, _nrt=False, forceinline=True)

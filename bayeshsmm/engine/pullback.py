@@ -1,0 +1,144 @@
+"""From counts on the `Tables` back to the gradient in the `Chain`: `build_tables` in reverse."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeshsmm.engine.jit import loop, routine
+from bayeshsmm.engine.layout import FRESH, STATIONARY, Chain, Floats, Layout
+from bayeshsmm.engine.logs import cleaned, log_add, share
+from bayeshsmm.engine.stationary import pull_stationary
+from bayeshsmm.engine.tables import (
+    AGE,
+    ENDS,
+    LASTS,
+    TAIL,
+    Counts,
+    Tables,
+    is_absorbing,
+    stay_totals,
+)
+
+
+class Score(NamedTuple):
+    gradient: Chain  #: of the log-likelihood; for a vector start, the last two are plain counts
+    stays: Floats  #: [G, W] the expected number of stays, censored ones included
+    in_tail: float  #: the expected number of stays seen to outlast the table
+
+
+@loop
+def _fold_tail(counts: Floats, law: int, g: int, w: int, D: int, on_rates: Floats) -> float:
+    """Move counts past age D to survival at D and to the tail's two rates; return them."""
+    tail, reached = counts.shape[3] - TAIL, 0.0
+    for k in range(AGE + D, counts.shape[3]):
+        ended = counts[ENDS, law, w, k]
+        both = ended + counts[LASTS, law, w, k]
+        on_rates[g, w, 0] += ended
+        on_rates[g, w, 1] += both * (k - AGE - D if k < tail else k - tail)
+        if k < tail:
+            reached += both
+    counts[LASTS, law, w, AGE + D] = reached
+    return reached
+
+
+@loop
+def _count_stays(counts: Floats, law: int, w: int, D: int) -> float:
+    number = counts[LASTS, law, w, AGE + D]
+    for k in range(AGE, AGE + D):
+        number += counts[ENDS, law, w, k] + counts[LASTS, law, w, k]
+    return number
+
+
+@loop
+def _complete_censored(log_law: Floats, counts: Floats, law: int, w: int, D: int) -> None:
+    """Share each censored stay among the lengths that it could have had."""
+    open_stays = 0.0
+    for k in range(AGE, AGE + D):
+        open_stays += counts[LASTS, law, w, k]
+        counts[LASTS, law, w, k] = 0.0
+        if open_stays != 0.0:
+            lasts = log_law[LASTS, law, w, k]
+            counts[ENDS, law, w, k] += open_stays * share(log_law[ENDS, law, w, k], lasts)
+            open_stays *= share(log_law[LASTS, law, w, k + 1], lasts)
+    counts[LASTS, law, w, AGE + D] += open_stays
+
+
+@routine
+def _pull_openings(
+    chain: Chain, layout: Layout, tables: Tables, counts: Floats, on_rates: Floats, gradient: Chain
+) -> None:
+    G, W = chain.log_stay.shape[:2]
+    D, log_law, state = tables.ages, tables.log_law, layout.state
+    for f in range(len(layout.opening_group)):
+        g, law = layout.opening_group[f], G + f
+        if layout.start == STATIONARY:
+            sequences = 0.0
+            for w in range(W):
+                sequences += _count_stays(counts, law, w, D)
+            for w in range(W):
+                # The division by the mean cycle acts as a negative count on the whole law.
+                counts[LASTS, law, w, AGE] -= sequences * math.exp(log_law[LASTS, law, w, AGE])
+                _complete_censored(log_law, counts, law, w, D)
+                on_rates[g, w, 0] -= counts[LASTS, law, w, AGE + D]
+        source = ENDS if layout.start == FRESH else LASTS
+        on_first_state = np.zeros(chain.log_initial.shape[1])
+        for w in range(W):
+            on_first_state[state[w]] += _count_stays(counts, law, w, D)
+            for k in range(AGE, AGE + D + 1):
+                counts[LASTS, g, w, k] += counts[LASTS, law, w, k]
+                if k < AGE + D:
+                    counts[source, g, w, k] += counts[ENDS, law, w, k]
+        if layout.start == STATIONARY:
+            pull_stationary(chain.log_transition[g], on_first_state, gradient.log_transition[g])
+        else:
+            for i in range(len(on_first_state)):
+                gradient.log_initial[g, i] += on_first_state[i]
+
+
+@routine
+def pull_back(
+    chain: Chain, tail_weights: Floats, layout: Layout, tables: Tables, used: Counts
+) -> Score:
+    """The score, given the counts. `used` is consumed."""
+    log_stay, log_transition, log_initial = chain
+    G, W = log_stay.shape[:2]
+    D, counts = tables.ages, used.law
+    gradient = Chain(
+        np.zeros(log_stay.shape), np.zeros(log_transition.shape), np.zeros(log_initial.shape)
+    )
+    on_rates, stays, in_tail = np.zeros((G, W, 2)), np.zeros((G, W)), 0.0
+    for law in range(counts.shape[1]):
+        g = law if law < G else layout.opening_group[law - G]
+        for w in range(W):
+            reached = _fold_tail(counts, law, g, w, D, on_rates)
+            stays[g, w] += _count_stays(counts, law, w, D)
+            if not is_absorbing(log_transition, g, layout.state[w]):
+                in_tail += reached
+    _pull_openings(chain, layout, tables, counts, on_rates, gradient)
+    for g in range(G):
+        for w in range(W):
+            i = layout.state[w]
+            if is_absorbing(log_transition, g, i):
+                continue
+            _complete_censored(tables.log_law, counts, g, w, D)
+            number = _count_stays(counts, g, w, D)
+            if layout.target[w] >= 0:
+                gradient.log_transition[g, i, layout.target[w]] += number
+            else:
+                for a in range(log_transition.shape[2]):
+                    gradient.log_transition[g, i, a] += used.jump[g, w, a]
+            whole, mass, overshoot = stay_totals(log_stay, tail_weights, g, w)
+            for k in range(D):
+                expected = number * share(cleaned(log_stay[g, w, k]), whole)
+                gradient.log_stay[g, w, k] = counts[ENDS, g, w, AGE + k] - expected
+            steps, in_tail_steps = log_add(mass, overshoot), on_rates[g, w, 0] + on_rates[g, w, 1]
+            on_mass = counts[LASTS, g, w, AGE + D] - number * share(mass, whole)
+            on_mass += on_rates[g, w, 0] - in_tail_steps * share(mass, steps)
+            on_overshoot = on_rates[g, w, 1] - in_tail_steps * share(overshoot, steps)
+            for m in range(tail_weights.shape[2]):
+                node = cleaned(log_stay[g, w, D + m])
+                pull = on_mass * share(node + tail_weights[0, w, m], mass)
+                pull += on_overshoot * share(node + tail_weights[1, w, m], overshoot)
+                gradient.log_stay[g, w, D + m] = pull
+    return Score(gradient, stays, in_tail)

@@ -1,0 +1,185 @@
+"""From a `Chain` to the tables that the recursions read: survival, tails and the first stay."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeshsmm.engine.jit import inline, kernel, loop, routine
+from bayeshsmm.engine.layout import FRESH, STATIONARY, Chain, Floats, Ints, Layout
+from bayeshsmm.engine.logs import NEVER, cleaned, log_add, power
+from bayeshsmm.engine.simd import LANES
+from bayeshsmm.engine.stationary import log_stationary
+
+#: The two parts of a law: the stay ends at this age, or lasts at least to it.
+ENDS, LASTS = 0, 1
+#: The column of age 0. Those before it hold zeros, so a vector may be read from a negative age.
+AGE = LANES
+#: The last columns hold the law of a stay that is already in its tail, by steps from now.
+TAIL = 2 * LANES
+
+
+class Tables(NamedTuple):
+    #: [2, G + F, W, L]: by part, then the groups and the F laws of a first stay (which include
+    #: the probability of the first state). A window by transition includes its probability.
+    log_law: Floats
+    log_jump: Floats  #: [G, W, A or 1]: window w leads to the states from `successor[w]` on
+    successor: Ints  #: [W]
+    first_window: Ints  #: [S + 1]
+    ages: int  #: D; the tail is geometric from this age on
+    chunks: int  #: the number of blocks for which the blocked pass follows a start
+
+
+class Counts(NamedTuple):
+    """Expected uses of each entry of `Tables`, which are the gradients in their logs."""
+
+    law: Floats
+    jump: Floats
+
+
+@inline
+def tail_rates(log_law: Floats, law: int, w: int) -> tuple[float, float]:
+    """The log probabilities that a stay in the tail ends now and that it goes on."""
+    tail = log_law.shape[3] - TAIL
+    return log_law[ENDS, law, w, tail], log_law[LASTS, law, w, tail + 1]
+
+
+@inline
+def log_law_at(log_law: Floats, ages: int, part: int, law: int, w: int, age: int) -> float:
+    """An entry of a law at any age, however far into the tail."""
+    if age <= ages:
+        return log_law[part, law, w, AGE + age]
+    return log_law[part, law, w, AGE + ages] + (age - ages) * tail_rates(log_law, law, w)[1]
+
+
+@inline
+def group_at(group: np.ndarray, t: int) -> int:
+    return group[min(t, len(group) - 1)]
+
+
+@loop
+def stay_totals(log_stay: Floats, tail_weights: Floats, g: int, w: int) -> tuple[float, ...]:
+    """Logs of a law's whole mass, of its mass past D, and of that tail's steps past D + 1."""
+    M = tail_weights.shape[2]
+    D = log_stay.shape[2] - M
+    peak, body, mass, overshoot = NEVER, 0.0, NEVER, NEVER
+    for k in range(D):
+        peak = max(peak, cleaned(log_stay[g, w, k]))
+    for k in range(D):
+        if cleaned(log_stay[g, w, k]) > peak - 45.0:
+            body += math.exp(log_stay[g, w, k] - peak)
+    for m in range(M):
+        node = cleaned(log_stay[g, w, D + m])
+        mass = log_add(mass, node + tail_weights[0, w, m])
+        overshoot = log_add(overshoot, node + tail_weights[1, w, m])
+    return log_add(peak + math.log(body), mass), mass, overshoot
+
+
+@loop
+def is_absorbing(log_transition: Floats, g: int, i: int) -> bool:
+    highest = NEVER
+    for a in range(log_transition.shape[2]):
+        highest = highest if log_transition[g, i, a] == NEVER else 0.0
+    return highest == NEVER
+
+
+@loop
+def _complete(log_law: Floats, law: int, w: int, D: int, ending: float, going_on: float) -> None:
+    """Fill in a law whose pmf below age D and survival at D are set."""
+    tail = log_law.shape[3] - TAIL
+    for k in range(AGE + D - 1, AGE - 1, -1):
+        log_law[LASTS, law, w, k] = log_add(log_law[LASTS, law, w, k + 1], log_law[ENDS, law, w, k])
+    for k in range(AGE + D, log_law.shape[3]):
+        if k < tail:
+            lasts = log_law[LASTS, law, w, AGE + D] + power(going_on, k - AGE - D)
+        else:
+            lasts = power(going_on, k - tail)
+        log_law[LASTS, law, w, k] = lasts
+        log_law[ENDS, law, w, k] = lasts + ending
+
+
+@routine
+def _fill_openings(chain: Chain, layout: Layout, log_law: Floats, D: int) -> None:
+    G, W = chain.log_stay.shape[:2]
+    L, state = log_law.shape[3], layout.state
+    for f in range(len(layout.opening_group)):
+        g, law = layout.opening_group[f], G + f
+        if layout.start != STATIONARY:
+            source = ENDS if layout.start == FRESH else LASTS
+            for w in range(W):
+                initial = cleaned(chain.log_initial[g, state[w]])
+                for k in range(L):
+                    factor = initial if k < L - TAIL else 0.0
+                    log_law[ENDS, law, w, k] = log_law[source, g, w, k] + factor
+                    log_law[LASTS, law, w, k] = log_law[LASTS, g, w, k] + factor
+            continue
+        # What remains of a stationary stay has a pmf proportional to the survival of a whole one.
+        visits, cycle = log_stationary(chain.log_transition[g]), NEVER
+        for w in range(W):
+            ending, going_on = tail_rates(log_law, g, w)
+            for k in range(AGE, AGE + D):
+                log_law[ENDS, law, w, k] = log_law[LASTS, g, w, k] + visits[state[w]]
+            in_tail = log_law[LASTS, g, w, AGE + D] + visits[state[w]] - ending
+            log_law[LASTS, law, w, AGE + D] = cleaned(in_tail)
+            _complete(log_law, law, w, D, ending, going_on)
+            cycle = log_add(cycle, log_law[LASTS, law, w, AGE])
+        for part in range(2):
+            for w in range(W):
+                for k in range(L - TAIL):
+                    log_law[part, law, w, k] = cleaned(log_law[part, law, w, k] - cycle)
+
+
+@kernel
+def build_tables(chain: Chain, tail_weights: Floats, layout: Layout) -> Tables:
+    """`tail_weights` [2, W, M] are those of the `Grid` on which `chain.log_stay` was evaluated."""
+    log_stay, log_transition, _ = chain
+    G, S, A = log_transition.shape
+    state, target = layout.state, layout.target
+    W, D = len(state), log_stay.shape[2] - tail_weights.shape[2]
+    chunks = (D + 2 * LANES - 2) // LANES
+    width = AGE + (chunks + 1) * LANES + TAIL
+    log_law = np.full((2, G + len(layout.opening_group), W, width), NEVER)
+    by_state = target[0] < 0
+    log_jump = np.zeros((G, W, A if by_state else 1))
+    successor, first_window = np.zeros(W, np.int64), np.zeros(S + 1, np.int64)
+    for w in range(W):
+        successor[w] = state[w] * A % S if by_state else target[w]
+        first_window[state[w] + 1] = w + 1
+    for g in range(G):
+        for w in range(W):
+            i = state[w]
+            if by_state:
+                for a in range(A):
+                    log_jump[g, w, a] = cleaned(log_transition[g, i, a])
+            if is_absorbing(log_transition, g, i):
+                log_law[LASTS, g, w, AGE + D] = 0.0 if w == first_window[i] else NEVER
+                _complete(log_law, g, w, D, NEVER, 0.0)
+                continue
+            whole, mass, overshoot = stay_totals(log_stay, tail_weights, g, w)
+            factor = (0.0 if by_state else log_transition[g, i, target[w]]) - whole
+            for k in range(D):
+                log_law[ENDS, g, w, AGE + k] = cleaned(log_stay[g, w, k] + factor)
+            log_law[LASTS, g, w, AGE + D] = cleaned(mass + factor)
+            if mass > NEVER:
+                steps = log_add(mass, overshoot)
+                _complete(log_law, g, w, D, mass - steps, overshoot - steps)
+            else:
+                _complete(log_law, g, w, D, 0.0, NEVER)
+    _fill_openings(chain, layout, log_law, D)
+    return Tables(log_law, log_jump, successor, first_window, D, chunks)
+
+
+@inline
+def is_markov(tables: Tables) -> bool:
+    """Whether every stay lasts one step, so that no start needs to be remembered."""
+    if tables.ages > 1 or tables.log_jump.shape[1] != len(tables.first_window) - 1:
+        return False
+    longer = NEVER
+    for law in range(tables.log_law.shape[1]):
+        for w in range(tables.log_law.shape[2]):
+            longer = max(longer, tables.log_law[LASTS, law, w, AGE + 1])
+    for g in range(tables.log_jump.shape[0]):
+        for w in range(tables.log_law.shape[2]):
+            if tables.log_law[ENDS, g, w, AGE] != 0.0:
+                return False
+    return longer == NEVER

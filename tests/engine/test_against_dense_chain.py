@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+
+from bayeshsmm import engine
+from tests.engine.dense import dense_results, enumerate_paths, path_log_probability, random_case
+
+seeds = st.integers(0, 2**32)
+quick = settings(max_examples=150, deadline=None, derandomize=True)
+
+
+def check_every_entry_point(case):
+    truth, arguments = dense_results(case), case.arguments()
+    loglik = truth["running"][-1]
+    close = {"rtol": 1e-11, "atol": 1e-8, "equal_nan": False}
+    assert_allclose(engine.log_likelihood(*arguments), loglik, **close)
+    filtered = engine.filtering(*arguments, True)
+    assert_allclose(filtered.running, truth["running"], **close)
+    assert_allclose(filtered.probabilities, truth["filtered"], **close)
+    expected = engine.expectations(*arguments, engine.BY_TIME)
+    assert_allclose(expected.loglik, loglik, **close)
+    assert_allclose(expected.occupancy.T, truth["smoothed"], **close)
+    assert all(np.isfinite(table).all() for table in expected.score.gradient)
+    path, score = engine.viterbi(*arguments)
+    assert_allclose(score, truth["best"], **close)
+    if loglik > -np.inf:
+        laws = case.laws()
+        assert_allclose(path_log_probability(case, path, laws), truth["best"], **close)
+        allowed = np.zeros_like(case.log_emission)
+        pointwise = engine.leave_one_out(arguments[0], allowed, *arguments[1:])
+        assert_allclose(pointwise, truth["pointwise"], **close)
+        for draw in engine.sample_paths(*arguments, filtered, 2, np.random.default_rng(0)):
+            assert truth["smoothed"][np.arange(len(draw)), draw].min() > 1e-12
+            assert path_log_probability(case, draw, laws) > loglik - 30 - 1.1 * len(draw)
+
+
+@quick
+@given(seeds)
+def test_ordinary_models(seed):
+    check_every_entry_point(random_case(seed, hard=False))
+
+
+@settings(quick, max_examples=400)
+@given(seeds)
+def test_extreme_models(seed):
+    check_every_entry_point(random_case(seed, hard=True))
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("thousand", range(20))
+def test_twenty_thousand_extreme_models(thousand):
+    for seed in range(1000 * thousand, 1000 * (thousand + 1)):
+        check_every_entry_point(random_case(seed, hard=True))
+
+
+@settings(quick, max_examples=40)
+@given(seeds, st.booleans())
+def test_enumeration_of_paths(seed, hard):
+    case = random_case(seed, hard=hard, length=6)
+    _, scores = enumerate_paths(case)
+    assert_allclose(engine.log_likelihood(*case.arguments()), logsumexp(scores), atol=1e-9)
+    assert_allclose(engine.viterbi(*case.arguments())[1], scores.max(), atol=1e-9)
+
+
+@settings(quick, max_examples=120)
+@given(seeds, st.booleans())
+def test_gradient_matches_finite_differences(seed, hard):
+    log_emission, chain, weights, layout = random_case(seed, hard=hard).arguments()
+    expected = engine.expectations(log_emission, chain, weights, layout, engine.BY_ROW)
+    if expected.loglik[0] == -np.inf:
+        assert not expected.occupancy.any()
+        return
+    rng = np.random.default_rng(seed)
+    tables, gradients = [log_emission, *chain], [expected.occupancy, *expected.score.gradient]
+    for k, gradient in enumerate(gradients):
+        direction = rng.normal(size=gradient.shape)
+
+        def value(step, k=k, direction=direction):
+            moved = [table + (step * direction if i == k else 0) for i, table in enumerate(tables)]
+            return engine.log_likelihood(moved[0], engine.Chain(*moved[1:]), weights, layout)[0]
+
+        slope = (value(1e-4) - value(-1e-4)) / 2e-4
+        assert_allclose((gradient * direction).sum(), slope, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_paths_follow_their_exact_law(seed):
+    case, draws = random_case(seed, hard=False, length=5), 20_000
+    case.log_emission /= 20
+    S, rng = len(case.log_emission), np.random.default_rng(seed)
+    arguments = case.arguments()
+    posterior = engine.sample_paths(*arguments, engine.filtering(*arguments, True), draws, rng)
+    layout = arguments[3]._replace(ends=5 * np.arange(1, draws + 1), opening=np.zeros(draws, int))
+    prior = engine.simulate(*arguments[1:3], layout, rng).reshape(draws, 5)
+    for paths in (posterior, prior):
+        scores = enumerate_paths(case)[1]
+        expected = draws * np.exp(scores - logsumexp(scores))
+        seen = np.bincount(paths @ S ** np.arange(4, -1, -1), minlength=len(expected))
+        assert np.all(np.abs(seen - expected) <= 5 * np.sqrt(expected) + 3 * (expected > 0))
+        case.log_emission = np.zeros_like(case.log_emission)
