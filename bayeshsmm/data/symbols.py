@@ -1,5 +1,6 @@
 """Labels as plain Python values: their order, and how messages show them."""
 
+import itertools
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
@@ -67,3 +68,37 @@ def near_miss(value: Any, known: Iterable[Any]) -> str:
 
 def _skeleton(value: Any) -> str:
     return "".join(str(value).split()).casefold()
+
+
+def distinct_labels(labels: Iterable[Any], what: str) -> tuple[Any, ...]:
+    """Check a user's list of states or symbols, and return it as plain values."""
+    if isinstance(labels, set | frozenset) or not isinstance(labels, Iterable):
+        raise TypeError(f"{what} must be a list of names in order, but is {labels!r}.")
+    labels = tuple(map(plain, labels))
+    unusable = [x for x in labels if not isinstance(x, str | int | float) or x != x]
+    if unusable or not labels:
+        raise ValueError(f"{what} must be one or more strings or numbers, not {listed(unusable)}.")
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"{what} has a repeat: {listed(labels)}. Give each its own name.")
+    return labels
+
+
+def label_index(labels: Iterable[Any], name: str | None = None) -> pd.Index:
+    """Labels as an index that keeps each one's type."""
+    labels = list(labels)
+    return pd.Index(labels, name=name, dtype=None if len(set(map(type, labels))) == 1 else object)
+
+
+def as_labels(labels: tuple[Any, ...], codes: np.ndarray) -> np.ndarray:
+    """The labels at these positions."""
+    if all(type(label) is int and label == k for k, label in enumerate(labels)):
+        return codes
+    alike = len(set(map(type, labels))) == 1
+    return np.array(labels, dtype=None if alike else object)[codes]
+
+
+def joined_labels(labels: tuple[Any, ...], order: int) -> tuple[str, ...]:
+    """The names of all runs of `order` labels, the oldest varying slowest."""
+    names = [str(label) for label in labels]
+    separator = "" if all(len(name) == 1 for name in names) else ">"
+    return tuple(map(separator.join, itertools.product(names, repeat=order)))

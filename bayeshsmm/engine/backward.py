@@ -24,7 +24,7 @@ BY_ROW, BY_TIME, BY_SUMS = 0, 1, 2
 def _spread(
     occupancy: Floats, i: int, t0: int, span: tuple[int, int], ends: Any, later: float
 ) -> float:
-    """Add stays that end in the block at `t0`, or `later`, to the steps of `span` that they cover."""
+    """Add stays that end in the block at `t0`, or `later`, to the steps of `span` in them."""
     for t in range(min(t0 + LANES, span[1]) - 1, max(t0, span[0]) - 1, -1):
         later += lane(ends, t - t0)
         occupancy[i, t] += later

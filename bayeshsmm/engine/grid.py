@@ -22,7 +22,7 @@ from bayeshsmm.engine.logs import NEVER
 
 #: The most lengths, over all windows and groups, that a table may hold (about 160 bytes each).
 MOST_CELLS = 2**25
-_PROBES = np.unique(np.ceil(8 * 2 ** np.arange(0, 28, 0.25)))
+_PROBES = np.unique(np.ceil(2 ** np.arange(0, 31, 0.25)))
 _SINGLE_STEPS, _NODES_PER_PANEL, _PANELS = 64, 12, 44
 
 

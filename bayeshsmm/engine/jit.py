@@ -29,3 +29,5 @@ routine = _compiler(no_cpython_wrapper=True)
 loop = _compiler(no_cpython_wrapper=True, _nrt=False)
 #: A few operations in an inner loop.
 inline = _compiler(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+#: A kernel whose sums may be reordered, and so vectorised.
+summing_kernel = _compiler(cache=True, fastmath={"reassoc", "contract"})

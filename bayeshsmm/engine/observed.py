@@ -3,12 +3,25 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
+from numba.typed import Dict
 
 from bayeshsmm.engine.jit import kernel
 from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, log_add, share
 from bayeshsmm.engine.pullback import Score, pull_back
-from bayeshsmm.engine.tables import AGE, ENDS, LASTS, TAIL, Counts, build_tables, log_law_at
+from bayeshsmm.engine.tables import (
+    AGE,
+    ENDS,
+    LASTS,
+    TAIL,
+    Counts,
+    build_tables,
+    group_at,
+    log_law_at,
+)
+
+_KIND = types.UniTuple(types.int64, 5)
 
 
 class Tally(NamedTuple):
@@ -20,6 +33,43 @@ class Tally(NamedTuple):
     following: Ints  #: the next state, or -1 if the stay is censored
     entered: Ints  #: the group at the first step of the next stay
     count: Floats
+
+
+@kernel
+def tally_stays(
+    path: Ints, layout: Layout, by_run: bool, drop_last: bool
+) -> tuple[Tally, Ints, Ints]:
+    """Count the stays of a path in one pass. Without `by_run`, every step is a stay.
+
+    Also returns each stay's entry in the tally, and the first stay of each sequence.
+    """
+    entries = Dict.empty(_KIND, types.int64)
+    kinds, first_stays = np.empty(len(path), np.int64), np.empty(len(layout.ends), np.int64)
+    stays, t = 0, 0
+    for n, end in enumerate(layout.ends):
+        first_stays[n], law = stays, -1 - layout.opening[n]
+        while t < end:
+            stop = t + 1
+            while by_run and stop < end and path[stop] == path[t]:
+                stop += 1
+            if stop == end:
+                kind = (law, path[t], 1 if drop_last else stop - t, -1, 0)
+            else:
+                entered = np.int64(group_at(layout.group, stop))
+                kind, law = (law, path[t], stop - t, path[stop], entered), entered
+            entry = entries.get(kind, -1)
+            if entry < 0:
+                entry = len(entries)
+                entries[kind] = entry
+            kinds[stays], stays, t = entry, stays + 1, stop
+    columns, count = np.empty((5, len(entries)), np.int64), np.zeros(len(entries))
+    for kind, entry in entries.items():
+        for c in range(5):
+            columns[c, entry] = kind[c]
+    for stay in range(stays):
+        count[kinds[stay]] += 1.0
+    tally = Tally(columns[0], columns[1], columns[2], columns[3], columns[4], count)
+    return tally, kinds[:stays], first_stays
 
 
 @kernel

@@ -15,11 +15,11 @@ from bayeshsmm.engine.jit import inline, kernel, routine
 from bayeshsmm.engine.layout import Chain, Floats, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
 from bayeshsmm.engine.logspace import log_backward, log_forward
-from bayeshsmm.engine.pruning import NEGLIGIBLE, Bounds, pruning_bounds
+from bayeshsmm.engine.pruning import NEGLIGIBLE, Bounds
 from bayeshsmm.engine.pullback import Score, pull_back
 from bayeshsmm.engine.simd import LANES
-from bayeshsmm.engine.tables import Counts, Tables, build_tables
-from bayeshsmm.engine.workspace import Linear, Trace, linearise, new_trace
+from bayeshsmm.engine.tables import Counts, Tables
+from bayeshsmm.engine.workspace import Linear, Trace, carve, prepare
 
 _MARGIN = -math.log(NEGLIGIBLE)
 
@@ -98,9 +98,9 @@ def log_likelihood(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout
 ) -> Floats:
     """The log-likelihood of each sequence, in memory that does not grow with its length."""
-    tables = build_tables(chain, tail_weights, layout)
-    bounds = pruning_bounds(tables)
-    linear, trace = linearise(log_emission, tables, bounds), new_trace(layout, tables, False)
+    tables, bounds, linear, trace = prepare(
+        log_emission, chain, tail_weights, layout, np.bool_(False), np.empty(0)
+    )
     loglik = np.empty(len(layout.ends))
     for n in range(len(loglik)):
         upper, floored = _forward_only(layout, tables, linear, bounds, trace, n, FLOOR, NEGLIGIBLE)
@@ -115,17 +115,28 @@ def log_likelihood(
 
 @kernel
 def expectations(
-    log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout, mode: int
+    log_emission: Floats,
+    chain: Chain,
+    tail_weights: Floats,
+    layout: Layout,
+    mode: int,
+    scratch: Floats,
 ) -> Expectations:
-    """Likelihood, state probabilities (`mode` is BY_ROW or BY_TIME) and score, in one sweep."""
-    tables = build_tables(chain, tail_weights, layout)
-    bounds = pruning_bounds(tables)
-    linear, trace = linearise(log_emission, tables, bounds), new_trace(layout, tables, True)
-    S, U = log_emission.shape
-    loglik = np.zeros(len(layout.ends))
+    """Likelihood, state probabilities (`mode` is BY_ROW or BY_TIME) and score, in one sweep.
+
+    `scratch` may be empty. Fresh memory costs as much as the recursion, so a caller that sweeps
+    often passes `scratch_size` doubles; the occupancy then lies in them until the next sweep.
+    """
+    size = len(log_emission) * (log_emission.shape[1] if mode == BY_ROW else len(layout.row))
+    sums, scratch = carve(scratch, size)
+    tables, bounds, linear, trace = prepare(
+        log_emission, chain, tail_weights, layout, np.bool_(True), scratch
+    )
+    S = len(log_emission)
+    occupancy, loglik = sums.reshape(S, size // S), np.zeros(len(layout.ends))
     while True:
         # A sequence that fails its check has spoilt the sums, so the others are run again.
-        occupancy = np.zeros((S, U if mode == BY_ROW else len(layout.row)))
+        sums[:] = 0.0
         slopes, spoilt = Counts(np.zeros(linear.law.shape), np.zeros(linear.jump_back.shape)), False
         for n in range(len(loglik)):
             if not math.isnan(loglik[n]):
@@ -182,9 +193,9 @@ def filtering(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout, messages: bool
 ) -> Filtered:
     """Filtered probabilities, checked at every step, and on request the forward messages."""
-    tables = build_tables(chain, tail_weights, layout)
-    bounds = pruning_bounds(tables)
-    linear, trace = linearise(log_emission, tables, bounds), new_trace(layout, tables, messages)
+    tables, bounds, linear, trace = prepare(
+        log_emission, chain, tail_weights, layout, messages, np.empty(0)
+    )
     T, S, W = len(layout.row), len(log_emission), len(layout.state)
     kept = T if messages else 0
     out = Filtered(
@@ -233,9 +244,9 @@ def leave_one_out(
     `allowed` [S, U] is the part of `log_emission` that stays when y_t is left out: 0, or -inf
     for the states that a known state excludes.
     """
-    tables = build_tables(chain, tail_weights, layout)
-    bounds = pruning_bounds(tables)
-    linear, trace = linearise(log_emission, tables, bounds), new_trace(layout, tables, True)
+    tables, bounds, linear, trace = prepare(
+        log_emission, chain, tail_weights, layout, np.bool_(True), np.empty(0)
+    )
     (S, U), T = log_emission.shape, len(layout.row)
     # Leaving a point out can raise a path by this factor, so pruning and floors must allow for it.
     weakest = 1.0

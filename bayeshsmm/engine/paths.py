@@ -142,3 +142,28 @@ def sample_paths(
                 w = _pick(leaving, 0, W, rng.random())
                 windows, whole = (w, w + 1), messages.leave[begin + end, w]
     return paths
+
+
+@kernel
+def draw_symbols(
+    probabilities: Floats,
+    states: Ints,
+    rows: Ints,
+    ends: Ints,
+    order: int,
+    rng: np.random.Generator,
+) -> Ints:
+    """Symbols from [state, 1 or rows, context, symbol]. The first `order` are uniform."""
+    _, varying, contexts, size = probabilities.shape
+    symbols, begin = np.empty(len(states), np.int64), 0
+    for end in ends:
+        context = 0
+        for t in range(begin, end):
+            if t - begin < order:
+                symbols[t] = int(rng.random() * size)
+            else:
+                law = probabilities[states[t], rows[t] if varying > 1 else 0, context]
+                symbols[t] = _pick(law, 0, size, rng.random())
+            context = (context * size + symbols[t]) % contexts
+        begin = end
+    return symbols

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine.jit import loop, routine
-from bayeshsmm.engine.layout import FRESH, STATIONARY, Chain, Floats, Layout
+from bayeshsmm.engine.layout import CENSORED, FRESH, STATIONARY, Chain, Floats, Layout
 from bayeshsmm.engine.logs import cleaned, log_add, share
 from bayeshsmm.engine.stationary import pull_stationary
 from bayeshsmm.engine.tables import (
@@ -111,6 +111,10 @@ def pull_back(
     for law in range(counts.shape[1]):
         g = law if law < G else layout.opening_group[law - G]
         for w in range(W):
+            if law >= G and layout.start == CENSORED:  # both its parts are the survival
+                for k in range(counts.shape[3]):
+                    counts[LASTS, law, w, k] += counts[ENDS, law, w, k]
+                    counts[ENDS, law, w, k] = 0.0
             reached = _fold_tail(counts, law, g, w, D, on_rates)
             stays[g, w] += _count_stays(counts, law, w, D)
             if not is_absorbing(log_transition, g, layout.state[w]):

@@ -69,7 +69,7 @@ def _iterate(log_transition: Floats, source: Floats, forwards: bool) -> Floats:
 def log_stationary(log_transition: Floats) -> Floats:
     """The log stationary law of an [S, A] table laid out as in `Chain`."""
     S, A = log_transition.shape
-    if S > max(A, _MOST_TO_ELIMINATE):
+    if max(A, _MOST_TO_ELIMINATE) < S:
         law = _iterate(log_transition, np.zeros(S), True)
         for i in range(S):
             law[i] = math.log(law[i])
@@ -87,7 +87,7 @@ def log_stationary(log_transition: Floats) -> Floats:
 def pull_stationary(log_transition: Floats, pull: Floats, gradient: Floats) -> None:
     """Add to `gradient` the effect of `pull`, a gradient in the log law that sums to zero."""
     S, A = log_transition.shape
-    if S > max(A, _MOST_TO_ELIMINATE):
+    if max(A, _MOST_TO_ELIMINATE) < S:
         law = _iterate(log_transition, np.zeros(S), True)
         for i in range(S):
             pull[i] = pull[i] / law[i] if law[i] > 0.0 else 0.0

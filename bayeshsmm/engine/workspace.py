@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine import simd
-from bayeshsmm.engine.jit import loop, routine
-from bayeshsmm.engine.layout import Floats, Ints, Layout
+from bayeshsmm.engine.jit import kernel, loop, routine
+from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned
-from bayeshsmm.engine.pruning import Bounds
+from bayeshsmm.engine.pruning import Bounds, pruning_bounds
 from bayeshsmm.engine.simd import LANES, larger, load, splat, store
-from bayeshsmm.engine.tables import Tables, is_markov
+from bayeshsmm.engine.tables import Tables, build_tables, is_markov
 
 
 class Linear(NamedTuple):
@@ -59,10 +59,26 @@ def longest(ends: Ints) -> int:
     return length
 
 
+@kernel
+def scratch_size(S: int, U: int, layout: Layout) -> int:
+    """The number of doubles that `expectations` needs for its large arrays."""
+    steps = padded(longest(layout.ends)) + LANES
+    return (2 * S + 1) * U + steps * (S + len(layout.state)) + 2 * LANES
+
+
 @routine
-def emission_weights(log_emission: Floats) -> tuple[Floats, Floats]:
+def carve(scratch: Floats, size: int) -> tuple[Floats, Floats]:
+    """An array from the front of `scratch`, or a new one if that is too short, and the rest."""
+    if len(scratch) < size:
+        return np.empty(size), scratch
+    return scratch[:size], scratch[size:]
+
+
+@routine
+def emission_weights(log_emission: Floats, scratch: Floats) -> tuple[Floats, Floats]:
     S, U = log_emission.shape
-    weight, peak = np.empty((S, U)), np.empty(U)
+    both = carve(scratch, (S + 1) * U)[0]
+    weight, peak = both[U:].reshape(S, U), both[:U]
     for u in range(0, U - LANES + 1, LANES):
         highest = splat(-1e308)
         for i in range(S):
@@ -80,7 +96,7 @@ def emission_weights(log_emission: Floats) -> tuple[Floats, Floats]:
 
 
 @routine
-def linearise(log_emission: Floats, tables: Tables, bounds: Bounds) -> Linear:
+def linearise(log_emission: Floats, tables: Tables, bounds: Bounds, scratch: Floats) -> Linear:
     law = np.empty(tables.log_law.shape)
     for at in range(0, law.size, LANES):
         store(law, at, simd.exp(load(tables.log_law, at)))
@@ -97,13 +113,13 @@ def linearise(log_emission: Floats, tables: Tables, bounds: Bounds) -> Linear:
             if bounds.at_most[w, last - k] > NEVER:
                 at_most[w, k] = math.exp(max(bounds.at_most[w, last - k], -690.0))
                 at_least[w, k] = math.exp(bounds.at_least[w, last - k])
-    weight, peak = emission_weights(log_emission)
+    weight, peak = emission_weights(log_emission, scratch)
     dense = len(log_emission) == A
     return Linear(weight, peak, law, jump, jump_back, at_most, at_least, dense, is_markov(tables))
 
 
 @routine
-def new_trace(layout: Layout, tables: Tables, keep: bool) -> Trace:
+def new_trace(layout: Layout, tables: Tables, keep: bool, scratch: Floats) -> Trace:
     """Room for the longest sequence, or for one block if nothing is to be kept."""
     S, W = len(tables.first_window) - 1, len(layout.state)
     blocks = padded(longest(layout.ends)) // LANES if keep else 1
@@ -112,9 +128,10 @@ def new_trace(layout: Layout, tables: Tables, keep: bool) -> Trace:
         ring *= 2
     unit = np.zeros(2 * LANES - 1)
     unit[LANES - 1] = 1.0
+    entry, scratch = carve(scratch, (blocks * LANES + 1) * S + LANES)
     return Trace(
-        np.empty((blocks * LANES + 1) * S + LANES),
-        np.empty(blocks * LANES * W + LANES),
+        entry,
+        carve(scratch, blocks * LANES * W + LANES)[0],
         np.empty(blocks),
         np.zeros((blocks + 1, W), np.int64),
         np.zeros((blocks + 1, W, 2)),
@@ -127,3 +144,19 @@ def new_trace(layout: Layout, tables: Tables, keep: bool) -> Trace:
         np.zeros(W, np.int64),
         unit,
     )
+
+
+@routine
+def prepare(
+    log_emission: Floats,
+    chain: Chain,
+    tail_weights: Floats,
+    layout: Layout,
+    keep: bool,
+    scratch: Floats,
+) -> tuple[Tables, Bounds, Linear, Trace]:
+    tables = build_tables(chain, tail_weights, layout)
+    bounds = pruning_bounds(tables)
+    linear = linearise(log_emission, tables, bounds, scratch)
+    rest = scratch[linear.weight.size + len(linear.peak) :]
+    return tables, bounds, linear, new_trace(layout, tables, keep, rest)

@@ -20,7 +20,7 @@ def check_every_entry_point(case):
     filtered = engine.filtering(*arguments, True)
     assert_allclose(filtered.running, truth["running"], **close)
     assert_allclose(filtered.probabilities, truth["filtered"], **close)
-    expected = engine.expectations(*arguments, engine.BY_TIME)
+    expected = engine.expectations(*arguments, engine.BY_TIME, np.empty(0))
     assert_allclose(expected.loglik, loglik, **close)
     assert_allclose(expected.occupancy.T, truth["smoothed"], **close)
     assert all(np.isfinite(table).all() for table in expected.score.gradient)
@@ -69,7 +69,8 @@ def test_enumeration_of_paths(seed, hard):
 @given(seeds, st.booleans())
 def test_gradient_matches_finite_differences(seed, hard):
     log_emission, chain, weights, layout = random_case(seed, hard=hard).arguments()
-    expected = engine.expectations(log_emission, chain, weights, layout, engine.BY_ROW)
+    scratch = np.full(engine.scratch_size(*log_emission.shape, layout), np.nan)
+    expected = engine.expectations(log_emission, chain, weights, layout, engine.BY_ROW, scratch)
     if expected.loglik[0] == -np.inf:
         assert not expected.occupancy.any()
         return

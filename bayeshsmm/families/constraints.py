@@ -1,0 +1,163 @@
+"""The sets in which parameters lie.
+
+Each has a link to the real line. Scores, covariate effects and Wald intervals are on that scale.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from bayeshsmm.families.namespace import NUMPY, Array, Namespace
+
+#: How far from 1 typed probabilities may sum. They are then normalised.
+SUM_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Constraint:
+    #: The axes of one value, after those of states.
+    dims: tuple[str, ...] = ()
+
+    requirement: ClassVar[str] = "be finite"
+    #: How many of the last axes are tied together by the constraint.
+    tied: ClassVar[int] = 0
+    bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+
+    def holds(self, value: Array) -> Array:
+        """Whether each value (less the tied axes) lies in the set."""
+        return np.isfinite(value)
+
+    def link(self, value: Array) -> Array:
+        return value
+
+    def inverse(self, xp: Namespace, linked: Array) -> Array:
+        return linked
+
+    def default(self, shape: tuple[int, ...]) -> Array:
+        """The value at the origin of the link scale."""
+        return self.inverse(NUMPY, np.zeros(shape))
+
+
+@dataclass(frozen=True)
+class Real(Constraint):
+    """Any real number; identity link."""
+
+
+@dataclass(frozen=True)
+class Angle(Constraint):
+    """A direction in radians, reported in [-π, π); identity link."""
+
+
+@dataclass(frozen=True)
+class Positive(Constraint):
+    """A positive number; log link.
+
+    Attributes
+    ----------
+    zero : bool
+        Whether the law is still defined at 0, so that an estimate may lie there.
+    at_infinity : str, optional
+        The name of the law that is the limit as the parameter grows, if there is one.
+    """
+
+    zero: bool = False
+    at_infinity: str | None = None
+
+    requirement = "be positive and finite"
+    bounds = (0.0, np.inf)
+
+    def holds(self, value: Array) -> Array:
+        return np.isfinite(value) & (value >= 0 if self.zero else value > 0)
+
+    def link(self, value: Array) -> Array:
+        return np.log(value)
+
+    def inverse(self, xp: Namespace, linked: Array) -> Array:
+        return xp.exp(linked)
+
+
+@dataclass(frozen=True)
+class Probability(Constraint):
+    """A number from 0 to 1; logit link. `zero` and `one` say which ends are allowed."""
+
+    zero: bool = True
+    one: bool = True
+
+    requirement = "lie between 0 and 1"
+    bounds = (0.0, 1.0)
+
+    def holds(self, value: Array) -> Array:
+        return (value >= 0 if self.zero else value > 0) & (value <= 1 if self.one else value < 1)
+
+    def link(self, value: Array) -> Array:
+        return special.logit(value)
+
+    def inverse(self, xp: Namespace, linked: Array) -> Array:
+        return xp.expit(linked)
+
+
+@dataclass(frozen=True)
+class Simplex(Constraint):
+    """Probabilities that sum to 1 along the last axis; multinomial logit link."""
+
+    requirement = "be probabilities that sum to 1"
+    tied = 1
+    bounds = (0.0, 1.0)
+
+    def holds(self, value: Array) -> Array:
+        return (value >= 0).all(-1) & (np.abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
+
+    def link(self, value: Array) -> Array:
+        return np.log(value)
+
+    def inverse(self, xp: Namespace, linked: Array) -> Array:
+        return xp.softmax(linked, axis=-1)
+
+
+@dataclass(frozen=True)
+class Covariance(Constraint):
+    """A positive definite matrix. Its link is the lower triangle of the Cholesky factor, each row
+    divided by its diagonal entry, with the logs of those entries on the diagonal."""
+
+    requirement = "be symmetric and positive definite"
+    tied = 2
+
+    def holds(self, value: Array) -> Array:
+        finite = np.isfinite(value).all((-2, -1))
+        value = np.where(finite[..., None, None], value, 0.0)
+        scale = np.sqrt(np.abs(np.diagonal(value, axis1=-2, axis2=-1))) + 1e-300
+        unit = value / scale[..., None] / scale[..., None, :]
+        symmetric = np.abs(unit - unit.swapaxes(-1, -2)).max((-2, -1)) < 1e-8
+        return finite & symmetric & (np.linalg.eigvalsh(unit)[..., 0] > 1e-15)
+
+    def link(self, value: Array) -> Array:
+        factor, eye = np.linalg.cholesky(value), np.eye(value.shape[-1])
+        diagonal = np.diagonal(factor, axis1=-2, axis2=-1)[..., None]
+        return np.tril(factor / diagonal, -1) + eye * np.log(diagonal)
+
+    def inverse(self, xp: Namespace, linked: Array) -> Array:
+        eye = xp.eye(linked.shape[-1])
+        diagonal = xp.exp((linked * eye).sum(-1, keepdims=True))
+        factor = (xp.tril(linked, -1) + eye) * diagonal
+        return factor @ xp.swapaxes(factor, -1, -2)
+
+
+@dataclass(frozen=True)
+class Count(Constraint):
+    """A whole number from 1 on. It has no score, and is found by search."""
+
+    requirement = "be a whole number from 1 on"
+    bounds = (1.0, np.inf)
+
+    def holds(self, value: Array) -> Array:
+        return np.isfinite(value) & (value >= 1) & (value == np.round(value))
+
+    def default(self, shape: tuple[int, ...]) -> Array:
+        return np.ones(shape)
+
+
+def wrapped(angle: Array) -> Array:
+    """The same direction in [-π, π)."""
+    return (angle + np.pi) % (2 * np.pi) - np.pi

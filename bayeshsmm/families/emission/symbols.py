@@ -1,0 +1,162 @@
+"""Emissions from a finite alphabet."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from bayeshsmm.data import Sequences
+from bayeshsmm.data.symbols import as_labels, distinct_labels, joined_labels
+from bayeshsmm.engine.paths import draw_symbols
+from bayeshsmm.families.constraints import Simplex
+from bayeshsmm.families.emission.base import Emission
+from bayeshsmm.families.family import Values, whole_number
+from bayeshsmm.families.namespace import NUMPY, Array, Namespace
+
+#: The most probabilities that one state's law may have: order 8 on DNA.
+MOST_PROBABILITIES = 4**9
+
+
+class Categorical(Emission):
+    """Symbol a with probability `probs[state, a]`.
+
+    `symbols` default to 0, 1, ... if `probs` is given, and otherwise to those in the data.
+    """
+
+    parameters = {"probs": Simplex(("symbol",))}
+    options = {"symbols": None}
+    discrete = exact_estimate = True
+
+    def checked_options(self) -> dict[str, Any]:
+        symbols = self.symbols
+        if symbols is None and isinstance(self.probs, np.ndarray) and self.probs.ndim:
+            symbols = range(self.probs.shape[-1])
+        if symbols is not None:
+            symbols = distinct_labels(symbols, "symbols")
+            check_contexts(len(symbols), self.memory, MOST_PROBABILITIES)
+        return {"symbols": symbols}
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        return {"symbol": self.symbols}
+
+    def adapted(self, sequences: Sequences, column: int) -> Self:
+        if self.symbols is not None:
+            return self
+        return self.replace(symbols=found_labels(sequences, column, "symbols"))
+
+    def encode(self, sequences: Sequences, column: int) -> Array:
+        return sequences.codes(column, self.symbols, remedy="Declare every symbol with symbols=.")
+
+    def decode(self, x: Array) -> Array:
+        return as_labels(self.symbols, x)
+
+    def features(self, x: Array) -> Array:
+        return np.eye(len(self.symbols))[x.astype(np.intp) % len(self.symbols)]
+
+    def log_density(self, xp: Namespace, x: Array, probs: Array) -> Array:
+        return xp.log(xp.pick(probs, x))
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        shape = [len(self.coords()[dim] or ()) for dim in self.parameters["probs"].dims]
+        counts = [np.bincount(x.astype(np.intp), row, np.prod(shape)) for row in weights]
+        return {"probs": np.reshape(counts, (len(weights), *shape))}
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        shape = params["probs"].shape
+        if shape[1] == 1:
+            return {"probs": self.estimate(x, weights)["probs"].reshape(shape)}
+        counts = np.zeros(shape)
+        counts.reshape(*weights.shape, -1)[:, np.arange(len(x)), x.astype(np.intp)] = weights
+        return {"probs": counts}
+
+    def draw_along(
+        self, rng: np.random.Generator, params: Values, states: Array, rows: Array, ends: Array
+    ) -> Array:
+        probs = params["probs"]
+        table = np.array(probs).reshape(*probs.shape[:2], -1, probs.shape[-1])
+        return draw_symbols(table, states, rows, ends, self.memory, rng)
+
+    def cdf(self, x: Array, probs: Array) -> Array:
+        """The probability of the symbols up to `x`, in the order of `symbols`."""
+        return np.where(x >= 0, NUMPY.pick(probs.cumsum(-1), np.maximum(x, 0)), 0.0)
+
+    def mean(self, **params: Array) -> Array:
+        return params["probs"] @ np.arange(len(self.symbols))
+
+
+class Markov(Categorical):
+    """Symbol a with probability `probs[state, context, a]`, given the last `order` symbols.
+
+    A context's index is its symbols read as a number, the oldest first. The first `order` symbols
+    of a sequence, and those after a gap, are conditioned on; in simulations they are uniform.
+    """
+
+    parameters = {"probs": Simplex(("context", "symbol"))}
+    options = {"symbols": None, "order": 1}
+
+    def checked_options(self) -> dict[str, Any]:
+        return {"order": whole_number("order", self.order, 0), **super().checked_options()}
+
+    @property
+    def memory(self) -> int:
+        return self.order
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        contexts = self.symbols and joined_labels(self.symbols, self.order)
+        return {"context": contexts, "symbol": self.symbols}
+
+    def encode(self, sequences: Sequences, column: int) -> Array:
+        return words(
+            super().encode(sequences, column), sequences.starts, len(self.symbols), self.order
+        )
+
+    def features(self, x: Array) -> Array:
+        size = len(self.symbols)
+        pairs = np.eye(size**2)[x.astype(np.intp) % size**2] if size <= 6 else x[:, None][:, :0]
+        return np.column_stack([super().features(x), pairs])
+
+    def log_density(self, xp: Namespace, x: Array, probs: Array) -> Array:
+        return super().log_density(xp, x, probs.reshape((probs.shape[0], probs.shape[1], -1)))
+
+    def cdf(self, x: Array, probs: Array) -> Array:
+        """The probability, in the context of `x`, of the symbols up to its own."""
+        return NUMPY.pick(probs.cumsum(-1).reshape(*probs.shape[:2], -1), x)
+
+    def mean(self, **params: Array) -> Array:
+        return super().mean(**params).mean(-1)
+
+
+def words(codes: Array, starts: Array, base: int, order: int) -> Array:
+    """Each code with the `order` before it, read as one number; NaN if any of them is missing."""
+    word = np.array(codes, dtype=np.float64)
+    for lag in range(1, order + 1):
+        word[lag:] += codes[:-lag] * float(base) ** lag
+        word[np.minimum(starts + lag - 1, len(word) - 1)] = np.nan
+    return word
+
+
+def found_labels(sequences: Sequences, column: int, what: str) -> tuple[Any, ...]:
+    """The symbols or states that the data imply."""
+    labels = sequences.symbols(column)
+    if not labels:
+        raise ValueError(
+            f"Every value is missing, so the data cannot tell the {what}. Give {what}=."
+        )
+    fraction = next((x for x in labels if isinstance(x, float)), None)
+    if fraction is not None and len(labels) > 50:
+        raise ValueError(
+            f"The data hold {len(labels):,} distinct values such as {fraction}, which look like "
+            f"measurements and not {what}. Use an emission such as Normal, or list them in {what}=."
+        )
+    return labels
+
+
+def check_contexts(symbols: int, order: int, limit: int) -> None:
+    """Refuse a table of probabilities by context that is past the limit."""
+    digits = (order + 1) * np.log10(symbols)
+    if digits > np.log10(limit) + 1e-9:
+        size = f"{symbols ** (order + 1):,}" if digits < 18 else f"1e{digits:.0f}"
+        raise ValueError(
+            f"{symbols:,} symbols or states at order {order} would need a table of {size} "
+            f"probabilities (about {10 ** min(digits, 300) * 8 / 2**30:.3g} GiB); the limit is "
+            f"{limit:,}. Lower the order, or merge symbols."
+        )

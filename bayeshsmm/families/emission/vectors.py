@@ -1,0 +1,183 @@
+"""Emissions of several columns."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from bayeshsmm.data import Sequences
+from bayeshsmm.data.symbols import distinct_labels
+from bayeshsmm.families.constraints import Covariance, Real
+from bayeshsmm.families.emission.base import Emission
+from bayeshsmm.families.family import Values
+from bayeshsmm.families.namespace import Array, Namespace
+
+
+class MvNormal(Emission):
+    """Rows with mean `mu[state]` and covariance `cov[state]`. Missing channels are summed out.
+
+    `channels` are the names of the columns. Once a fit has found them, they are picked by name.
+    """
+
+    parameters = {"mu": Real(("channel",)), "cov": Covariance(("channel", "other_channel"))}
+    options = {"channels": None}
+    vector = True
+
+    def checked_options(self) -> dict[str, Any]:
+        channels = self.channels
+        for value in self.given.values():
+            if channels is None and isinstance(value, np.ndarray) and value.ndim:
+                channels = range(value.shape[-1])
+        return {"channels": None if channels is None else distinct_labels(channels, "channels")}
+
+    @property
+    def columns(self) -> tuple[Any, ...] | None:
+        """The columns to pick from a table, if they have names."""
+        unnamed = self.channels is None or self.channels == tuple(range(len(self.channels)))
+        return None if unnamed else self.channels
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        return {"channel": self.channels, "other_channel": self.channels}
+
+    def adapted(self, sequences: Sequences, column: int) -> Self:
+        found = sequences.values.shape[1]
+        if self.channels is not None and len(self.channels) != found:
+            raise ValueError(
+                f"This MvNormal has {len(self.channels)} channels, but the data have shape "
+                f"{sequences.values.shape}. Give one row per time step and one column per channel."
+            )
+        channels = self.columns or sequences.columns or tuple(range(found))
+        return self if channels == self.channels else self.replace(channels=channels)
+
+    def encode(self, sequences: Sequences, column: int) -> Array:
+        return np.column_stack([sequences.numbers(c) for c in range(len(self.channels))])
+
+    def without_gaps(self, x: Array, seen: Array | None) -> Array:
+        """[U, C] if no row is partly missing; else [U, 2, C], values and where they are seen."""
+        present = ~np.isnan(x)
+        filled = np.where(present, x, np.nansum(x, 0) / np.maximum(present.sum(0), 1))
+        partly = (present.any(1) != present.all(1)).any()
+        return np.stack([filled, present], axis=1) if partly else filled
+
+    def features(self, x: Array) -> Array:
+        return x if x.ndim == 2 else x[:, 0]
+
+    def log_density(self, xp: Namespace, x: Array, mu: Array, cov: Array) -> Array:
+        # Each channel given those before it; a missing one is skipped, which sums it out.
+        values = x if x.ndim == 2 else x[:, 0]
+        residuals = [values[:, c] - mu[..., c] for c in range(len(self.channels))]
+        density = 0.0
+        for c, residual in enumerate(residuals):
+            seen, variance = 1.0 if x.ndim == 2 else x[:, 1, c], cov[..., 0, 0]
+            term = residual**2 * (-0.5 * seen / variance)
+            density = density + term - 0.5 * seen * xp.log(2 * np.pi * variance)
+            gain = cov[..., 1:, 0] * (seen / variance)[..., None]
+            for later in range(c + 1, len(residuals)):
+                residuals[later] = residuals[later] - gain[..., later - c - 1] * residual
+            cov = cov[..., 1:, 1:] - gain[..., None] * cov[..., :1, 1:]
+        return density
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        values, shares = self.features(x), weights / weights.sum(1, keepdims=True)
+        mu = shares @ values
+        cov = [(values - m).T * w @ (values - m) for m, w in zip(mu, shares, strict=True)]
+        return {"mu": mu, "cov": cov + np.eye(len(mu[0])) * (1e-14 * np.array(cov) + 1e-300)}
+
+    def is_exact(self, x: Array) -> bool:
+        return x.ndim == 2
+
+    def unit(self, name: str, x: Array, params: Values) -> Array:
+        return np.sqrt(np.diagonal(params["cov"], axis1=-2, axis2=-1)) if name == "mu" else 1.0
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        if params["mu"].shape[1] > 1:
+            return super().score(x, weights, params, names)
+        mu, cov = params["mu"][:, 0], params["cov"][:, 0]
+        on_mu, on_cov = np.zeros(mu.shape), np.zeros(cov.shape)
+        for rows, channels in self._patterns(x):
+            values, block = self.features(x)[rows][:, channels], np.ix_(channels, channels)
+            for i, weight in enumerate(weights[:, rows]):
+                precision = np.linalg.inv(cov[i][block])
+                pull = (values - mu[i, channels]) @ precision
+                on_mu[i, channels] += weight @ pull
+                on_cov[i][block] += (pull.T * weight @ pull - weight.sum() * precision) / 2
+        factor = np.linalg.cholesky(cov)
+        on_factor, eye = 2 * on_cov @ factor, np.eye(mu.shape[1])
+        diagonal = (factor * eye).sum(-1, keepdims=True)
+        linked = np.tril(on_factor * diagonal, -1) + eye * (on_factor * factor).sum(
+            -1, keepdims=True
+        )
+        return {"mu": on_mu[:, None], "cov": linked[:, None]}
+
+    def _patterns(self, x: Array) -> list[tuple[Any, Array]]:
+        """The rows that share each set of observed channels."""
+        if x.ndim == 2:
+            return [(slice(None), np.arange(x.shape[1]))]
+        packed = np.packbits(x[:, 1] > 0, axis=1)
+        keys = np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel()
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        return [(which == k, np.flatnonzero(x[row, 1])) for k, row in enumerate(first)]
+
+    def draw_along(
+        self, rng: np.random.Generator, params: Values, states: Array, rows: Array, ends: Array
+    ) -> Array:
+        noise = rng.standard_normal((len(states), len(self.channels)))
+        for i, factor in enumerate(np.linalg.cholesky(params["cov"][:, 0])):
+            noise[states == i] = noise[states == i] @ factor.T
+        return noise + params["mu"][states, rows if params["mu"].shape[1] > 1 else 0]
+
+    def spread(self, params: Values) -> Array:
+        """The standard deviation of each channel given the others."""
+        cov = params["cov"]
+        scale = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+        unit = np.nan_to_num(cov / scale[..., None] / scale[..., None, :])
+        inverse = np.linalg.inv(unit + 1e-14 * np.eye(len(self.channels)))
+        return scale / np.sqrt(np.abs(np.diagonal(inverse, axis1=-2, axis2=-1)))
+
+
+class Independent(Emission):
+    """Several columns, independent given the state, each with its own family.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> bh.emission.Independent(step=bh.emission.Gamma(), angle=bh.emission.VonMises())
+    Independent(step=Gamma(), angle=VonMises())
+    """
+
+    vector = True
+    families: Mapping[str, Emission]
+
+    def __init__(self, /, **families: Emission) -> None:
+        if not families:
+            raise ValueError("Name each column's family, as in Independent(step=Gamma()).")
+        for column, family in families.items():
+            if not isinstance(family, Emission) or family.vector:
+                raise TypeError(
+                    f"The column {column!r} needs a family for single values, such as Normal(), "
+                    f"but has {family!r}."
+                )
+        self.__dict__.update(given={}, _settings={}, families=MappingProxyType(families))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.families)
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.families)
+
+    def adapted(self, sequences: Sequences, column: int) -> Self:
+        adapted = {
+            name: family.adapted(sequences, c)
+            for c, (name, family) in enumerate(self.families.items())
+        }
+        unchanged = all(adapted[name] is family for name, family in self.families.items())
+        return self if unchanged else type(self)(**adapted)
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = {name: family.to_dict() for name, family in self.families.items()}
+        return {"family": self.registered_name(), "arguments": columns}
+
+
+del Independent.__signature__  # type: ignore[attr-defined]

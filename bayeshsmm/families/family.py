@@ -1,0 +1,223 @@
+"""What sojourn and emission families share."""
+
+import inspect
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayeshsmm.engine.jit import summing_kernel
+from bayeshsmm.families.constraints import Constraint, Count, Real
+from bayeshsmm.families.namespace import NUMPY, Array, Namespace, is_symbolic
+
+Values = dict[str, Array]
+
+_STEP = 1e-5  # central differences are then right to about 1e-10
+_FAMILIES: dict[str, type["Family"]] = {}
+
+
+class Family:
+    """A law with named parameters. Instances are immutable and hold the values given.
+
+    A subclass declares `parameters` and writes `log_density`; the rest is optional. In every
+    method the points `x` lie along one axis of length U. Parameters come with leading axes for the
+    laws, then an axis of length 1 (or U, if they vary by point), then their own `dims`.
+    """
+
+    parameters: ClassVar[Mapping[str, Constraint]] = {}
+    #: Further constructor arguments, with their defaults.
+    options: ClassVar[Mapping[str, Any]] = {}
+    #: Whether `estimate` is the exact weighted maximum and not only a good start.
+    exact_estimate: ClassVar[bool] = False
+
+    given: Mapping[str, Array]
+    _settings: Mapping[str, Any]
+    _signature: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls) -> None:
+        defaults = dict.fromkeys(cls.parameters) | dict(cls.options)
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        cls._signature = inspect.Signature(
+            [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
+        )
+        cls.__signature__ = cls._signature  # type: ignore[attr-defined]
+        _FAMILIES[cls.registered_name()] = cls
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            bound = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            names = ", ".join(self._signature.parameters)
+            raise TypeError(f"{type(self).__name__} {error}. Its arguments are {names}.") from None
+        given = {
+            name: as_values(f"{type(self).__name__}'s {name}", bound[name])
+            for name in self.parameters
+            if bound.get(name) is not None
+        }
+        settings = {name: bound.get(name, default) for name, default in self.options.items()}
+        self.__dict__.update(given=given, _settings=settings)
+        self.__dict__.update(_settings=settings | self.checked_options())
+        self.__dict__.update(given=MappingProxyType(given))
+
+    def checked_options(self) -> dict[str, Any]:
+        """Refuse bad options, and return those that are to be tidied or follow from values."""
+        return {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.parameters:
+            return self.given.get(name)
+        if name in self.options:
+            return self._settings[name]
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A family cannot be changed. Use replace({name}=...) for a new one.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (type(self), self.arguments())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Family) and repr(self.to_dict()) == repr(other.to_dict())
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={brief(value)}" for name, value in self.arguments().items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def arguments(self) -> dict[str, Any]:
+        """The constructor arguments that differ from their defaults."""
+        changed = {k: v for k, v in self._settings.items() if v != self.options[k]}
+        return {**self.given, **changed}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return type(self)(**(self.arguments() | changes))
+
+    @classmethod
+    def registered_name(cls) -> str:
+        """The name under which the family is saved."""
+        return cls.__name__
+
+    def to_dict(self) -> dict[str, Any]:
+        """The family as JSON values."""
+        plain = {
+            k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in self.arguments().items()
+        }
+        return {"family": self.registered_name(), "arguments": plain}
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> Any:
+        """The inverse of `to_dict`. It imports nothing: a user's family must be defined first."""
+        if saved["family"] not in _FAMILIES:
+            raise ValueError(
+                f"The family {saved['family']!r} is not known. Define or import its class first."
+            )
+        arguments = {
+            name: Family.from_dict(value) if isinstance(value, dict) else value
+            for name, value in saved["arguments"].items()
+        }
+        return _FAMILIES[saved["family"]](**arguments)
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        """The labels along each of the parameters' own `dims`; None until the data decide."""
+        return {}
+
+    def log_density(self, xp: Namespace, x: Array, *args: Any, **params: Any) -> Array:
+        """The log density of each law at each point, written with the functions of `xp`."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_density(xp, x, ...).")
+
+    def estimate(self, x: Array, weights: Array) -> Values | None:
+        """Parameters for each row of `weights` [laws, U], or None to find them numerically."""
+        return None
+
+    def is_exact(self, x: Array) -> bool:
+        """Whether `estimate` is the maximum for these points."""
+        return self.exact_estimate
+
+    def unit(self, name: str, x: Array, params: Values) -> Array:
+        """Roughly the error, on the link scale, of an estimate from one observation."""
+        if isinstance(self.parameters[name], Real):
+            return params["sigma"] if "sigma" in params else float(np.std(x)) or 1.0
+        return 1.0
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        """The gradient of the weighted log density in each named parameter, on its link scale."""
+        scores = {}
+        for name in names:
+            constraint = self.parameters[name]
+            linked = constraint.link(params[name])
+            step = np.broadcast_to(_STEP * self.unit(name, x, params), linked.shape)
+            scores[name] = np.zeros(linked.shape)
+            if isinstance(constraint, Count):
+                continue
+            for entry in np.ndindex(linked.shape[linked.ndim - len(constraint.dims) :]):
+                at, move = (..., *entry), np.zeros(linked.shape)
+                move[at] = step[at]
+                up, down = (
+                    self.log_density(NUMPY, x, **params | {name: constraint.inverse(NUMPY, moved)})
+                    for moved in (linked + move, linked - move)
+                )
+                change = weights * (up - down)
+                change[~np.isfinite(change)] = 0.0  # points that the law excludes have no weight
+                scores[name][at] = sum_to(change, step[at].shape) / (2 * step[at])
+        return scores
+
+
+def _rebuilt(kind: type[Family], arguments: dict[str, Any]) -> Family:
+    return kind(**arguments)
+
+
+def as_values(what: str, value: Any) -> Array:
+    """A private, read-only array of floats, or a tensor as it is."""
+    if is_symbolic(value):
+        return value
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{what} must be numbers in rows of equal length, but is {value!r:.80}."
+        ) from None
+    array.flags.writeable = False
+    return array
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number from {least} on, but is {value!r}.")
+    return int(value)
+
+
+def brief(value: Any) -> str:
+    """A value on one line, to four digits."""
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    text = np.array2string(
+        value, separator=", ", threshold=40, edgeitems=2, formatter={"float": "{:.4g}".format}
+    )
+    return " ".join(text.split())
+
+
+def sum_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """Undo broadcasting to an array with as many axes."""
+    axes = tuple(k for k, size in enumerate(shape) if size == 1)
+    return array.sum(axes, keepdims=True) if axes else array
+
+
+@summing_kernel
+def moments(x: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The total, mean and variance of `x` [U] under each row of `weights`."""
+    laws, size = weights.shape
+    total, mean, variance = np.empty(laws), np.empty(laws), np.empty(laws)
+    for i in range(laws):
+        mass, first, second = 0.0, 0.0, 0.0
+        for u in range(size):
+            mass += weights[i, u]
+            first += weights[i, u] * x[u]
+        centre = first / mass
+        for u in range(size):
+            second += weights[i, u] * (x[u] - centre) ** 2
+        total[i], mean[i], variance[i] = mass, centre, second / mass
+    return total, mean, variance

@@ -1,0 +1,288 @@
+"""Laws of the length K = 1, 2, ... of a stay.
+
+Every family takes ``by``: one law for each ``"state"`` (the default), ``"transition"`` or
+``"next_state"``, or ``"none"`` for a single law. The parametric ones take ``min_duration``, which
+adds ``min_duration - 1`` steps to every stay.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayeshsmm.families import densities
+from bayeshsmm.families.constraints import Count, Positive, Probability, Real, Simplex
+from bayeshsmm.families.family import Family, Values, moments, sum_to, whole_number
+from bayeshsmm.families.namespace import Array, Namespace
+
+__all__ = [
+    "DiscreteWeibull",
+    "Gamma",
+    "Geometric",
+    "LogNormal",
+    "Logarithmic",
+    "NegativeBinomial",
+    "Nonparametric",
+    "Poisson",
+    "Sojourn",
+    "Uniform",
+]
+
+#: The axes that each value of `by` gives to a parameter.
+AXES = {
+    "state": ("state",),
+    "transition": ("state", "next_state"),
+    "next_state": ("next_state",),
+    "none": (),
+}
+
+
+class Sojourn(Family):
+    """The base of sojourn families: `log_density(xp, k, ...)` is log P(K = k) for k from 1 on.
+
+    An unbounded law must have one mode and a finite mean.
+    """
+
+    options = {"by": "state", "min_duration": 1}
+
+    @classmethod
+    def registered_name(cls) -> str:
+        return f"sojourn.{cls.__name__}"
+
+    def checked_options(self) -> dict[str, Any]:
+        if self.by not in tuple(AXES):
+            raise ValueError(f"by must be one of {', '.join(map(repr, AXES))}, not {self.by!r}.")
+        if "min_duration" not in self.options:
+            return {}
+        return {"min_duration": whole_number("min_duration", self.min_duration, 1)}
+
+    @property
+    def delay(self) -> int:
+        """The steps added to every stay."""
+        return self._settings.get("min_duration", 1) - 1
+
+    def longest(self, params: Values) -> int | None:
+        """The end of the support, before any delay; None if there is none."""
+        return None
+
+    def mean(self, *args: Any, **params: Any) -> Array | None:
+        """The mean before any delay, or None to have it summed."""
+        return None
+
+    def log_pmf(self, xp: Namespace, lengths: Array, params: Values) -> Array:
+        """`log_density` with the minimum duration applied."""
+        if not self.delay:
+            return self.log_density(xp, lengths, **params)
+        density = self.log_density(xp, xp.maximum(lengths - self.delay, 1.0), **params)
+        return xp.where(lengths > self.delay, density, -np.inf)
+
+    def unit(self, name: str, x: Array, params: Values) -> Array:
+        return 1.0
+
+
+class Nonparametric(Sojourn):
+    """Any law on 1..`max_duration`, with P(K = k) at index k - 1 of `pmf`.
+
+    For an observed chain `max_duration` defaults to the longest stay in the data.
+    """
+
+    parameters = {"pmf": Simplex(("duration",))}
+    options = {"max_duration": None, "by": "state"}
+    exact_estimate = True
+
+    def checked_options(self) -> dict[str, Any]:
+        super().checked_options()
+        size = self.max_duration
+        if isinstance(self.pmf, np.ndarray):
+            if self.pmf.ndim == 0:
+                raise ValueError("pmf needs a value for each length. Did you mean max_duration=?")
+            size = self.pmf.shape[-1] if size is None else size
+        return {"max_duration": None if size is None else whole_number("max_duration", size, 1)}
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        return {"duration": self.max_duration and tuple(range(1, self.max_duration + 1))}
+
+    def longest(self, params: Values) -> int:
+        return params["pmf"].shape[-1]
+
+    def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
+        size = pmf.shape[-1]
+        return xp.where(k <= size, xp.log(xp.pick(pmf, xp.minimum(k, size) - 1)), -np.inf)
+
+    def mean(self, pmf: Array) -> Array:
+        return pmf @ np.arange(1.0, pmf.shape[-1] + 1)
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        return {"pmf": weights[:, : self.max_duration]}
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        return {"pmf": sum_to(weights[..., None, : self.max_duration], params["pmf"].shape)}
+
+
+class Geometric(Sojourn):
+    """P(K = k) = p (1 - p)^(k - 1), with mean 1 / p: the stays of a Markov chain."""
+
+    parameters = {"p": Probability(zero=False)}
+    exact_estimate = True
+
+    def log_density(self, xp: Namespace, k: Array, p: Array) -> Array:
+        return xp.log(p) + xp.xlog1py(k - 1, -p)
+
+    def mean(self, p: Array) -> Array:
+        return 1 / p
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        return {"p": 1 / np.maximum(moments(x, weights)[1], 1.0)}
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        return {"p": sum_to(weights * (1 - params["p"] * x), params["p"].shape)}
+
+
+class Poisson(Sojourn):
+    """K - 1 is Poisson with mean `mu`, so a stay has mean `mu` + 1."""
+
+    parameters = densities.POISSON
+    exact_estimate = True
+
+    def log_density(self, xp: Namespace, k: Array, mu: Array) -> Array:
+        return densities.poisson(xp, k - 1, mu)
+
+    def mean(self, mu: Array) -> Array:
+        return mu + 1
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        return {"mu": np.maximum(moments(x, weights)[1] - 1, 0.0)}
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        return {"mu": sum_to(weights * (x - 1 - params["mu"]), params["mu"].shape)}
+
+
+class NegativeBinomial(Sojourn):
+    """K - 1 is negative binomial with mean `mu` and variance mu + mu² / alpha.
+
+    `alpha` = 1 is the geometric law, and a large `alpha` the Poisson.
+    """
+
+    parameters = densities.NEGATIVE_BINOMIAL
+
+    def log_density(self, xp: Namespace, k: Array, mu: Array, alpha: Array) -> Array:
+        return densities.negative_binomial(xp, k - 1, mu, alpha)
+
+    def mean(self, mu: Array, alpha: Array) -> Array:
+        return mu + 1
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        return densities.negative_binomial_by_moments(x - 1, weights)
+
+    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+        return densities.negative_binomial_score(x - 1, weights, **params)
+
+
+class DiscreteWeibull(Sojourn):
+    """P(K > k) = q^(k^beta). The hazard rises with age if `beta` > 1."""
+
+    parameters = {"q": Probability(zero=False, one=False), "beta": Positive()}
+
+    def log_density(self, xp: Namespace, k: Array, q: Array, beta: Array) -> Array:
+        # (k - 1)^beta / k^beta, in a form that keeps its digits when k is large.
+        log_ratio = xp.where(k > 1, beta * xp.log1p(-1 / xp.maximum(k, 2.0)), -700.0)
+        log_survival = xp.log(q) * xp.exp(xp.minimum(beta * xp.log(k), 300.0))
+        log_hazard = xp.log(-xp.expm1(-log_survival * xp.expm1(log_ratio)))
+        return log_survival * xp.exp(log_ratio) + log_hazard
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        _, mean, variance = moments(np.log(x - 0.5), weights)
+        beta = np.pi / np.sqrt(6 * (variance + 0.1))
+        return {"q": np.exp(-np.exp(-beta * mean - np.euler_gamma)), "beta": beta}
+
+    def unit(self, name: str, x: Array, params: Values) -> Array:
+        return 1.0 if name == "q" else 1 / (1 + np.abs(special.logit(params["q"])))
+
+
+class Logarithmic(Sojourn):
+    """P(K = k) = -p^k / (k log(1 - p)): many short stays and a few very long ones."""
+
+    parameters = {"p": Probability(zero=False, one=False)}
+    exact_estimate = True
+
+    def log_density(self, xp: Namespace, k: Array, p: Array) -> Array:
+        return k * xp.log(p) - xp.log(k) - xp.log(-xp.log1p(-p))
+
+    def mean(self, p: Array) -> Array:
+        return p / ((p - 1) * np.log1p(-p))
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        mean = np.maximum(moments(x, weights)[1], 1 + 1e-5)
+        return {"p": 1 + 1 / (mean * special.lambertw(-np.exp(-1 / mean) / mean, -1).real)}
+
+
+class Uniform(Sojourn):
+    """Uniform on 1..`upper`. That whole number is found by search and has no standard error."""
+
+    parameters = {"upper": Count()}
+
+    def longest(self, params: Values) -> int:
+        return int(np.max(params["upper"]))
+
+    def log_density(self, xp: Namespace, k: Array, upper: Array) -> Array:
+        return xp.where(k <= upper, -xp.log(upper), -np.inf)
+
+    def mean(self, upper: Array) -> Array:
+        return (upper + 1) / 2
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        return {"upper": np.where(weights > 1e-9 * weights.max(1, keepdims=True), x, 1.0).max(1)}
+
+
+class _RoundedUp(Sojourn):
+    """A continuous law, rounded up to whole steps."""
+
+    def tails(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
+        """P(X <= x) and P(X > x)."""
+        raise NotImplementedError
+
+    def log_pdf(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
+        raise NotImplementedError
+
+    def log_density(self, xp: Namespace, k: Array, mu: Array, sigma: Array) -> Array:
+        below, above = self.tails(xp, k, mu, sigma)
+        was_below, was_above = self.tails(xp, xp.maximum(k - 1, 1.0), mu, sigma)
+        mass = xp.where(k > 1, xp.where(below < 0.5, below - was_below, was_above - above), below)
+        # Far out, the difference underflows or cancels, and the density is as good.
+        resolved = (mass > 1e-290) & (k < 1e5)
+        midpoint = self.log_pdf(xp, k - 0.5, mu, sigma)
+        return xp.where(resolved, xp.log(xp.where(resolved, mass, 1.0)), midpoint)
+
+
+class Gamma(_RoundedUp):
+    """A gamma variable with mean `mu` and standard deviation `sigma`, rounded up."""
+
+    parameters = {"mu": Positive(), "sigma": Positive()}
+
+    def tails(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
+        shape, scaled = (mu / sigma) ** 2, x * mu / sigma**2
+        return xp.gammainc(shape, scaled), xp.gammaincc(shape, scaled)
+
+    def log_pdf(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
+        return densities.gamma(xp, x, mu, sigma)
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        _, mean, variance = moments(x - 0.5, weights)
+        return {"mu": mean, "sigma": np.sqrt(np.maximum(variance - 1 / 12, 0.1))}
+
+
+class LogNormal(_RoundedUp):
+    """A variable whose log is normal with mean `mu` and standard deviation `sigma`, rounded up."""
+
+    parameters = {"mu": Real(), "sigma": Positive()}
+
+    def tails(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
+        z = (xp.log(x) - mu) / (sigma * np.sqrt(2))
+        return xp.erfc(-z) / 2, xp.erfc(z) / 2
+
+    def log_pdf(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
+        return densities.normal(xp, xp.log(x), mu, sigma) - xp.log(x)
+
+    def estimate(self, x: Array, weights: Array) -> Values:
+        _, mean, variance = moments(np.log(x - 0.5), weights)
+        return {"mu": mean, "sigma": np.sqrt(variance + 1e-3)}

@@ -1,0 +1,16 @@
+"""Maximum likelihood: starts, EM, direct maximisation, information, bootstrap and selection."""
+
+from bayeshsmm.mle.asymptotic import asymptotic_covariance, fisher_information
+from bayeshsmm.mle.fit import FitWarning, fit_mle
+from bayeshsmm.mle.result import MLEFit
+from bayeshsmm.mle.selection import likelihood_ratio_test, select
+
+__all__ = [
+    "FitWarning",
+    "MLEFit",
+    "asymptotic_covariance",
+    "fisher_information",
+    "fit_mle",
+    "likelihood_ratio_test",
+    "select",
+]

@@ -1,0 +1,36 @@
+"""The information that a model's data carry per time point, in the long run."""
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm.mle.information import Curvature
+from bayeshsmm.models import Model
+from bayeshsmm.models.hidden import HiddenModel
+from bayeshsmm.models.model import Seed
+
+
+def _long_run(model: Model, n: int, random_seed: Seed) -> Curvature:
+    if model.formulas:
+        raise ValueError("The limit depends on the covariates. Choose their values: model.at(...).")
+    drawn = model.simulate(n, np.random.default_rng(random_seed))  # type: ignore[attr-defined]
+    return Curvature(*model.bind(drawn[0] if isinstance(model, HiddenModel) else drawn))
+
+
+def fisher_information(model: Model, *, n: int = 200_000, random_seed: Seed = None) -> pd.DataFrame:
+    """The asymptotic Fisher information per time point (Barbu and Limnios, equation 3).
+
+    It is the observed information of one simulated series over its length `n`, so its relative
+    error falls as 1/√n. The last free entry of each row that sums to 1 is left out.
+    """
+    return _long_run(model, n, random_seed).information() / n
+
+
+def asymptotic_covariance(
+    model: Model, *names: str, n: int = 200_000, random_seed: Seed = None
+) -> pd.DataFrame:
+    """The limit covariance of √M times the error in the named quantities, at a model's values.
+
+    ``"emission_probs"`` gives Theorem 2.3 of Barbu and Limnios and ``"kernel"`` Theorem 2.4. It
+    is found by simulation, as `fisher_information` is.
+    """
+    return n * _long_run(model, n, random_seed).covariance(names or tuple(model.params))

@@ -1,0 +1,67 @@
+"""The parametric bootstrap."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm.families.family import whole_number
+from bayeshsmm.mle.parallel import Pool
+from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.run import Run
+from bayeshsmm.mle.search import Search, Settings
+from bayeshsmm.models import Model
+from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.derived import reported, with_derived
+from bayeshsmm.models.labels import Symmetry, relabelled
+from bayeshsmm.models.model import Seed, labelled
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def seed_sequence(random_seed: Seed) -> np.random.SeedSequence:
+    """A root from which each task gets its own seed, whichever worker runs it."""
+    return np.random.SeedSequence(np.random.default_rng(random_seed).integers(2**63))
+
+
+def replicated[R](
+    task: Callable[[Any, np.random.SeedSequence], R],
+    shared: Any,
+    n: int,
+    n_jobs: int | None,
+    random_seed: Seed,
+    progressbar: bool,
+) -> list[R]:
+    """Run `task(shared, seed)` with `n` independent seeds."""
+    pool, results = Pool(n_jobs), []
+    seeds, shared = seed_sequence(random_seed).spawn(whole_number("n", n, 1)), pool.share(shared)
+    with Progress("Bootstrap", n, progressbar) as progress:
+        for result in pool.starmap(task, [(shared, seed) for seed in seeds]):
+            results.append(result)
+            progress.advance()
+    return results
+
+
+def _refitted(shared: tuple[Model, Sample], seed: np.random.SeedSequence) -> Run:
+    model, sample = shared
+    search = Search(
+        model, model.resample(sample, np.random.default_rng(seed)), Settings(2000, 1e-6)
+    )
+    return search.finish(search.begin(0, seed))
+
+
+def bootstrap(
+    model: Model, sample: Sample, n: int, n_jobs: int | None, random_seed: Seed, progressbar: bool
+) -> "xr.Dataset":
+    structure, params = model.structure, model.values()
+    runs = replicated(_refitted, (model, sample), n, n_jobs, random_seed, progressbar)
+    draws = {name: np.array([run.params[name] for run in runs]) for name in params}
+    if structure.emissions:
+        draws = relabelled(
+            structure, draws, Symmetry(structure, params, sample.known).matching(draws, params)
+        )
+    index = pd.RangeIndex(n, name="replicate")
+    replicates = labelled(reported(structure, params), with_derived(structure, draws), index)
+    return replicates.assign_coords(converged=("replicate", [run.converged for run in runs]))

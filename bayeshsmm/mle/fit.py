@@ -1,0 +1,232 @@
+"""Maximum-likelihood fitting."""
+
+import dataclasses
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm.data.symbols import listed
+from bayeshsmm.families.family import whole_number
+from bayeshsmm.mle.bootstrap import seed_sequence
+from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.result import MLEFit
+from bayeshsmm.mle.run import Run, twins
+from bayeshsmm.mle.search import Search, Settings
+from bayeshsmm.models import Model
+from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.labels import Symmetry
+from bayeshsmm.models.model import Seed
+
+_DEFAULT_STARTS = 12
+
+
+class FitWarning(UserWarning):
+    """A fit ended in a way that its user must know about."""
+
+
+def fit_mle(
+    model: Model,
+    data: Any,
+    *,
+    known_states: Any = None,
+    covariates: Any = None,
+    n_starts: int | None = None,
+    max_iter: int = 2000,
+    tol: float | None = None,
+    method: str = "auto",
+    pseudo_count: float = 0.0,
+    n_jobs: int | None = 1,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> MLEFit:
+    """Fit a model by maximum likelihood.
+
+    Parameters
+    ----------
+    model
+        Values that it gives are the first start, and stay if they are named in its `fixed`.
+    data
+        One sequence or many.
+    known_states, covariates : optional
+        Aligned with the data.
+    n_starts : int, optional
+        By default 1 for an observed chain or a model with every value given, and otherwise 12.
+    max_iter : int
+        The most iterations from one start.
+    tol : float, optional
+        Stop when the log-likelihood gains less than this: by default 1e-8, or 1e-12 for an
+        observed chain.
+    method : {"auto", "em"}
+        A few EM steps and a quasi-Newton finish, or plain EM.
+    pseudo_count : float
+        Under plain EM, added to each expected count of a transition or an emitted symbol.
+    n_jobs : int
+        Workers, as in joblib, for the starts or for shards of many sequences. The result does
+        not depend on it.
+    random_seed : int or Generator, optional
+    progressbar : bool
+        Whether to show one when the fit takes more than two seconds.
+
+    Returns
+    -------
+    MLEFit
+        States keep the labels of the values given. If none are, interchangeable states are in
+        ascending order of their emission's mean.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(states=3, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> round(fit.loglik, 4)
+    -329.4603
+    """
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"fit_mle takes a model, such as bh.HSMM(...), and then data; not {model!r:.60}."
+        )
+    model, sample = model.read(data, known_states, covariates)
+    settings = _settings(model, max_iter, tol, method, pseudo_count)
+    _check_ready(model, sample)
+    # The fit keeps its data, which must not change if the user's array does.
+    sequences = dataclasses.replace(sample.sequences, values=sample.sequences.values.copy())
+    search = Search(model, dataclasses.replace(sample, sequences=sequences), settings)
+    if n_starts is None:
+        n_starts = _DEFAULT_STARTS if model.unset and model.structure.emissions else 1
+    numbers, seed, notes = (
+        range(whole_number("n_starts", n_starts, 1)),
+        seed_sequence(random_seed),
+        [],
+    )
+    with Progress("Fitting", 0, progressbar) as progress:
+        runs = search.runs(numbers, seed, n_jobs, progress)
+        best = _best(runs)
+        if (
+            n_starts == 1
+            and best.converged
+            and not settings.plain_em
+            and twins(search.likelihood, best.params)
+        ):
+            notes.append("The start given ended with identical states, so others were tried.")
+            runs += search.runs(range(1, _DEFAULT_STARTS), seed, n_jobs, progress)
+    return _result(search, runs, notes)
+
+
+def _settings(
+    model: Model, max_iter: int, tol: float | None, method: str, pseudo_count: float
+) -> Settings:
+    if method not in ("auto", "em"):
+        raise ValueError(f'method must be "auto" or "em", not {method!r}.')
+    if method == "em" and model.formulas:
+        raise ValueError(
+            'Plain EM has no step for the coefficients of a formula. Use method="auto".'
+        )
+    if pseudo_count and method != "em":
+        raise ValueError('pseudo_count belongs to plain EM. Add method="em".')
+    if tol is None:
+        tol = 1e-8 if model.structure.emissions else 1e-12
+    if not (tol >= 0 and pseudo_count >= 0):
+        raise ValueError(
+            f"tol and pseudo_count must be 0 or more, but are {tol} and {pseudo_count}."
+        )
+    return Settings(whole_number("max_iter", max_iter, 0), tol, method == "em", pseudo_count)
+
+
+def _check_ready(model: Model, sample: Sample) -> None:
+    for name, parameter in model.structure.parameters.items():
+        if parameter.fixed.any() and name not in model.params:
+            raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
+    if np.isnan(sample.sequences.values).all() and sample.known is None:
+        raise ValueError("Every observation is missing, so there is nothing to fit.")
+
+
+def _best(runs: list[Run]) -> Run:
+    """The highest run that did not collapse; of those that tie, the first that converged."""
+    candidates = [run for run in runs if run.usable] or runs
+    highest = max(run.loglik for run in candidates)
+    tied = [run for run in candidates if run.loglik >= highest - 1e-7]
+    return next((run for run in tied if run.converged), tied[0])
+
+
+def _status(run: Run) -> str:
+    if not run.usable:
+        return "collapsed" if run.collapsed else "impossible"
+    return "converged" if run.converged else "stopped"
+
+
+def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
+    model, likelihood, best = search.model, search.likelihood, _best(runs)
+    structure, sample = model.structure, likelihood.sample
+    if not np.isfinite(best.loglik):
+        likelihood.tables(best.params)  # raises if it was the table's size that stood in the way
+        raise likelihood.impossible(best.params)
+    params, rivals, problem = best.params, [], None
+    if structure.emissions and (len(runs) > 1 or model.unset):
+        symmetry = Symmetry(structure, params, sample.known)
+        given = [name for name in model.params if structure.parameters[name].free.any()]
+        if not given:
+            params = symmetry.in_standard_order(params)
+        elif best is not runs[0]:
+            params = symmetry.matched(params, runs[0].params | dict(model.params))
+        last = best.loglik
+        for run in sorted(runs, key=lambda run: -run.loglik):
+            if run.converged and run.usable and run.loglik < last - 1e-3:
+                rivals.append(model.holding(symmetry.matched(run.params, params)))
+                last = run.loglik
+    collapsed = _collapsed_states(search, best, params)
+    same = twins(likelihood, params) if best.converged else None
+    if collapsed:
+        problem = (
+            f"The variance of state {listed(structure.states[i] for i in collapsed)} collapsed "
+            "from every start: it sits on one value or a few, where the likelihood has no maximum. "
+            "Fix its scale, use fewer states, or use fit_posterior."
+        )
+    elif same:
+        problem = (
+            f"The states {listed(structure.states[i] for i in same)} ended with identical "
+            "emissions. Start them apart, or use fewer states."
+        )
+    elif not best.converged and search.settings.tol > 0:
+        problem = (
+            f"The fit did not converge in {best.iterations} iterations. Raise max_iter, or "
+            "simplify the model."
+        )
+    discarded = Counter(i for run in runs for i in _collapsed_states(search, run, params)[:1])
+    if discarded and not collapsed:
+        notes.append(
+            f"{discarded.total()} of {len(runs)} starts were discarded because the variance of a "
+            f"state (nearest to state {listed(structure.states[i] for i in discarded)}) collapsed."
+        )
+    if problem:
+        notes.append(problem)
+        warnings.warn(problem, FitWarning, stacklevel=4)
+    starts = pd.DataFrame(
+        [(run.loglik, run.iterations, _status(run)) for run in runs],
+        pd.RangeIndex(len(runs), name="start"),
+        ["loglik", "iterations", "status"],
+    )
+    return MLEFit(
+        model.holding(params),
+        best.loglik,
+        bool(best.converged and not problem),
+        np.array(best.trace),
+        starts,
+        sample,
+        tuple(rivals),
+        tuple(notes),
+        collapsed,
+    )
+
+
+def _collapsed_states(search: Search, run: Run, reference: dict[str, Any]) -> tuple[int, ...]:
+    """A run's collapsed states, under the labels of `reference`."""
+    if not run.collapsed:
+        return ()
+    symmetry = Symmetry(search.model.structure, reference, search.likelihood.sample.known)
+    order = symmetry.matching({name: value[None] for name, value in run.params.items()}, reference)[
+        0
+    ]
+    return tuple(np.flatnonzero(np.isin(order, run.collapsed)).tolist())

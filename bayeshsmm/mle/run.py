@@ -1,0 +1,87 @@
+"""The state of one attempt to maximise the likelihood, and the ways in which it can go wrong."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayeshsmm.families import NUMPY
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.likelihood import Likelihood, quietly
+from bayeshsmm.models.parameter import Params
+
+
+@dataclass
+class Run:
+    params: Params
+    #: The log-likelihood at the start and after each iteration.
+    trace: list[float] = field(default_factory=list)
+    converged: bool = False
+    #: The positions of the states whose variance has collapsed.
+    collapsed: tuple[int, ...] = ()
+
+    @property
+    def loglik(self) -> float:
+        return self.trace[-1] if self.trace else -np.inf
+
+    @property
+    def iterations(self) -> int:
+        return max(len(self.trace) - 1, 0)
+
+    @property
+    def usable(self) -> bool:
+        return np.isfinite(self.loglik) and not self.collapsed
+
+
+class CollapseCheck:
+    """Finds states that sit on a single value, or a few, where the likelihood has no bound."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._likelihood = likelihood
+        self._resolutions: dict[int, Array] = {}
+
+    def _resolution(self, number: int, family: Any) -> Array:
+        """For each channel, about the smallest gap between distinct values."""
+        if number not in self._resolutions:
+            x = self._likelihood.binding.points[number].x
+            x = x[:: len(x) // 4000 + 1]
+            columns = family.features(x).T if family.vector else [x]
+            gaps = [np.diff(np.unique(column)) for column in columns]
+            self._resolutions[number] = np.array(
+                [np.sort(gap)[len(gap) // 100] if len(gap) else 1e-4 for gap in gaps]
+            )
+        return self._resolutions[number]
+
+    @quietly
+    def __call__(self, params: Params, exposure: Params | None = None) -> tuple[int, ...]:
+        structure, matrices = self._likelihood.structure, self._likelihood.binding.matrices
+        if structure.emissions is None:
+            return ()
+        sparse = {name: matrix[:: len(matrix) // 500 + 1] for name, matrix in matrices.items()}
+        values = structure.expand(NUMPY, params, sparse, structure.names_of(emissions=True))
+        collapsed = np.zeros(len(structure.states), bool)
+        for number, part in enumerate(structure.emissions.parts):
+            spread = part.family.spread(part.by_state(values))
+            if spread is None:
+                continue
+            spread = spread.min(1).reshape(len(collapsed), -1)
+            narrow = (spread < 0.01 * self._resolution(number, part.family)).any(1)
+            *_, scale = part.names.values()
+            if exposure is not None:
+                few = exposure[scale].ravel() < 2.5 + spread.shape[1]
+                narrow |= few & (spread < 0.02 * spread.max(0)).any(1)
+            collapsed |= narrow & structure.natural[scale].free.reshape(len(narrow), -1).any(1)
+        return tuple(np.flatnonzero(collapsed).tolist())
+
+
+def twins(likelihood: Likelihood, params: Params) -> tuple[int, int] | None:
+    """Two hidden states that ended with the same estimated emissions, a saddle point."""
+    structure = likelihood.structure
+    names = [n for n in structure.parameters if n.startswith("emission_")]
+    if not any(structure.parameters[name].free.any() for name in names):
+        return None
+    table = np.maximum(likelihood.copy().log_emission(params)[:, :2000], -1e300)
+    for i in range(len(table)):
+        for j in np.flatnonzero(np.abs(table[:i] - table[i]).max(1) < 1e-5):
+            return int(j), i
+    return None

@@ -1,0 +1,147 @@
+"""Choosing among models."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle.bootstrap import replicated, seed_sequence
+from bayeshsmm.mle.fit import FitWarning, fit_mle
+from bayeshsmm.mle.parallel import Pool
+from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.result import MLEFit
+from bayeshsmm.models import Model
+from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.model import Seed
+
+
+def _on_equal_terms(
+    models: list[Model], data: Any, known_states: Any, covariates: Any
+) -> list[tuple[Model, Sample]]:
+    """Each model with the data, all conditioned on the same first symbols."""
+    if not models:
+        raise ValueError("There are no models to compare. Give a list or a dict of them.")
+    read = [
+        model.read(data, known_states, covariates if model.formulas else None) for model in models
+    ]
+    memory = max(m.structure.emissions.memory if m.structure.emissions else 0 for m, _ in read)
+    if memory and not all(model.structure.emissions for model, _ in read):
+        raise ValueError(
+            "Markov emissions condition on the first symbols and an observed chain does not, so "
+            "their likelihoods differ in kind. For the chain, use an HMM with one state and "
+            "Markov emissions."
+        )
+    return [(model, dataclasses.replace(sample, conditioned=memory)) for model, sample in read]
+
+
+def _fitted(task: tuple[Model, Sample], seed: Seed, options: dict[str, Any]) -> MLEFit:
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # `converged` reports it
+        return fit_mle(*task, random_seed=seed, progressbar=False, **options)
+
+
+def _name(model: Model) -> str:
+    structure = model.structure
+    parts = [
+        f"{len(structure.states)} states",
+        *dict.fromkeys(type(p.family).__name__ for p in structure.parts),
+    ]
+    memory = structure.emissions.memory if structure.emissions else 0
+    parts += [f"order {max(memory, structure.order)}"] * (memory > 0 or structure.order > 1)
+    return f"{type(model).__name__}({', '.join([*parts, *model.formulas.values()])})"
+
+
+def select(
+    models: Sequence[Model] | Mapping[Any, Model],
+    data: Any,
+    *,
+    known_states: Any = None,
+    covariates: Any = None,
+    n_jobs: int | None = 1,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """Fit each model, and tabulate log-likelihood, AIC and BIC in the order given.
+
+    A dict names the rows. `options` go to `fit_mle`. Models with `Markov` emissions of different
+    orders are all conditioned on the same symbols.
+    """
+    listed = list(models.values() if isinstance(models, Mapping) else models)
+    tasks, pool, rows = _on_equal_terms(listed, data, known_states, covariates), Pool(n_jobs), []
+    seeds = seed_sequence(random_seed).spawn(len(tasks))
+    with Progress("Fitting", len(tasks), progressbar) as progress:
+        work = [(pool.share(task), seed, options) for task, seed in zip(tasks, seeds, strict=True)]
+        for fit in pool.starmap(_fitted, work):
+            rows.append((fit.loglik, fit.n_parameters, fit.aic, fit.bic, fit.converged))
+            progress.advance()
+    names = list(models) if isinstance(models, Mapping) else [_name(model) for model, _ in tasks]
+    if len(set(names)) < len(names):
+        names = [f"{k}: {name}" for k, name in enumerate(names)]
+    index = pd.Index(names, name="model", tupleize_cols=False)
+    table = pd.DataFrame(rows, index, ["loglik", "n_parameters", "aic", "bic", "converged"])
+    return table.assign(
+        delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min()
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodRatioTest:
+    """Twice the gain in log-likelihood, and the share of replicates that reach it."""
+
+    statistic: float
+    p_value: float
+    replicates: Array = field(repr=False)
+    null: MLEFit = field(repr=False)
+    alternative: MLEFit = field(repr=False)
+
+
+def _statistic(shared: Any, seed: np.random.SeedSequence) -> float:
+    truth, tasks, options = shared
+    rng = np.random.default_rng(seed)
+    sequences = (drawn := truth.resample(tasks[0][1], rng)).sequences
+    null, alternative = (
+        _fitted(
+            (model, dataclasses.replace(sample, sequences=sequences, known=drawn.known)),
+            rng,
+            options,
+        )
+        for model, sample in tasks
+    )
+    return 2 * (alternative.loglik - null.loglik)
+
+
+def likelihood_ratio_test(
+    null: Model,
+    alternative: Model,
+    data: Any,
+    *,
+    n: int = 199,
+    known_states: Any = None,
+    covariates: Any = None,
+    n_jobs: int | None = 1,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> LikelihoodRatioTest:
+    """Test `null` against `alternative` by the parametric bootstrap.
+
+    The chi-squared law does not hold for the number of states or on a boundary. Both models are
+    fitted to `n` data sets drawn from the fitted null, just as to the data; `options` go to
+    `fit_mle`.
+    """
+    tasks = _on_equal_terms([null, alternative], data, known_states, covariates)
+    rng, options = np.random.default_rng(random_seed), {"tol": 1e-5} | options
+    small, large = (
+        fit_mle(*task, random_seed=rng, progressbar=progressbar, **options) for task in tasks
+    )
+    replicates = np.array(
+        replicated(_statistic, (small.model, tasks, options), n, n_jobs, rng, progressbar)
+    )
+    statistic = 2 * (large.loglik - small.loglik)
+    p_value = (1 + int((replicates >= statistic - 1e-4).sum())) / (n + 1)
+    return LikelihoodRatioTest(statistic, p_value, replicates, small, large)

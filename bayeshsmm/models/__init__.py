@@ -1,0 +1,7 @@
+"""The four models, their parameters, and the theory of the chain."""
+
+from bayeshsmm.models.hidden import HMM, HSMM
+from bayeshsmm.models.model import Model
+from bayeshsmm.models.observed import MarkovChain, SemiMarkovChain
+
+__all__ = ["HMM", "HSMM", "MarkovChain", "Model", "SemiMarkovChain"]

@@ -1,0 +1,218 @@
+"""Data, known states and covariates, arranged once for a structure as the engine wants them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm import engine
+from bayeshsmm.data import Design, Sequences
+from bayeshsmm.families.emission.symbols import words
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.emissions import Points
+from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.structure import Structure
+
+#: The most time points times windows that one pass may hold, at up to 64 bytes each.
+MOST_POINT_WINDOWS = 2**31
+#: The most values by draw and time that one result may hold.
+MOST_DRAWN = 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Checked data, one entry per time step."""
+
+    sequences: Sequences
+    known: Array | None = None  #: positions in the states, -1 where not known
+    covariates: pd.DataFrame | None = None
+    #: Observations count only after this many observed ones, so that orders can be compared.
+    conditioned: int = 0
+
+    def part(self, first: int, stop: int) -> "Sample":
+        """The sequences from `first` up to `stop`."""
+        whole = self.sequences
+        rows = slice(whole.starts[first], whole.ends[stop - 1])
+        sequences = Sequences(
+            whole.values[rows],
+            whole.labels,
+            whole.columns,
+            whole.boolean_columns,
+            ends=whole.ends[first:stop] - rows.start,
+            keys=None if whole.keys is None else whole.keys[first:stop],
+        )
+        return replace(
+            self,
+            sequences=sequences,
+            known=None if self.known is None else self.known[rows],
+            covariates=None if self.covariates is None else self.covariates.iloc[rows],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """U counts the distinct observations, and G the distinct rows of the chain's covariates."""
+
+    layout: engine.Layout
+    groups: int
+    #: The design matrix of each formula: [G, terms] on the chain, [U, terms] on the emissions.
+    matrices: Params
+    #: The most steps that one stay can be seen to last.
+    longest: int
+    points: list[Points]  #: for each emission part; empty for an observed chain
+    #: [S, U] 0, or -inf where a state is known and is another; None if none is known.
+    allowed: Array | None = None
+    #: For an observed chain with no gaps, in place of a recursion.
+    tally: engine.Tally | None = None
+    kind_of_stay: Array | None = None  #: each stay's entry in `tally`
+    first_stays: Array | None = None  #: where each sequence begins in `kind_of_stay`
+
+
+def distinct_rows(columns: list[Array], size: int) -> tuple[Array, Array]:
+    """A number for each row, equal where all columns are, and one row that has each number."""
+    numbers, count = np.zeros(size, np.intp), 1
+    for column in columns:
+        codes, found = pd.factorize(column, use_na_sentinel=False)
+        if count > 1:
+            codes, found = pd.factorize(numbers * len(found) + codes)
+        numbers, count = codes, len(found)
+    return numbers, engine.first_occurrences(numbers, count)
+
+
+def covariate_rows(
+    designs: dict[str, Design], covariates: pd.DataFrame | None
+) -> tuple[Array | None, Params]:
+    """Each time step's distinct row of covariates, and the design matrices of those rows."""
+    if not designs:
+        return None, {}
+    assert covariates is not None
+    variables = dict.fromkeys(name for design in designs.values() for name in design.variables)
+    rows, first = distinct_rows([covariates[name] for name in variables], len(covariates))
+    matrices = {design: design.matrix(covariates.iloc[first]) for design in set(designs.values())}
+    return rows, {name: matrices[design] for name, design in designs.items()}
+
+
+def chain_layout(
+    structure: Structure, ends: Array, row: Array, group: Array | None
+) -> engine.Layout:
+    stays = structure.stays
+    state = stays.state if stays else np.arange(len(structure.states) ** structure.order)
+    target = stays.target if stays else None
+    return engine.make_layout(ends, row, state, target, start=structure.start, group=group)
+
+
+def check_size(structure: Structure, points: int) -> None:
+    """Refuse a request whose arrays by time and state are past the limit."""
+    stays = structure.stays
+    windows = len(stays.state) if stays else len(structure.states) ** structure.order
+    if points * windows > MOST_POINT_WINDOWS:
+        raise ValueError(
+            f"{points:,} time points in {windows:,} states or pairs of states would need about "
+            f"{points * windows * 48 / 2**30:,.0f} GiB; the limit on their product is "
+            f"{MOST_POINT_WINDOWS:,}. Work on the data in parts."
+        )
+
+
+def check_draws(what: str, draws: int, points: int) -> None:
+    """Refuse a result by draw and time that is past the limit."""
+    if draws * points > MOST_DRAWN:
+        raise ValueError(
+            f"{what} for {draws:,} draws of {points:,} points would need "
+            f"{draws * points * 8 / 2**30:,.1f} GiB; the limit is {MOST_DRAWN:,} values. Ask for "
+            "fewer draws."
+        )
+
+
+def bind(structure: Structure, sample: Sample) -> Binding:
+    return (
+        _bind_hidden(structure, sample)
+        if structure.emissions
+        else _bind_observed(structure, sample)
+    )
+
+
+def _bind_hidden(structure: Structure, sample: Sample) -> Binding:
+    emissions, sequences, known = structure.emissions, sample.sequences, sample.known
+    assert emissions is not None
+    size = len(sequences.values)
+    check_size(structure, size)
+    encoded = emissions.encode(sequences)
+    if sample.conditioned:
+        counted = ~np.isnan(words(sequences.values.sum(1), sequences.starts, 1, sample.conditioned))
+        encoded = [np.where(counted, x.T, np.nan).T for x in encoded]
+    group, matrices = covariate_rows(structure.designs_of(emissions=False), sample.covariates)
+    setting, by_setting = covariate_rows(structure.designs_of(emissions=True), sample.covariates)
+    if emissions.discrete:
+        row, first = distinct_rows([x for x in (*encoded, known, setting) if x is not None], size)
+    else:
+        row, first = np.arange(size, dtype=np.int32), slice(None)
+    allowed = None
+    if known is not None:
+        states = np.arange(len(structure.states))[:, None]
+        allowed = np.where((known[first] < 0) | (known[first] == states), 0.0, -np.inf)
+    if setting is not None:
+        matrices |= {name: matrix[setting[first]] for name, matrix in by_setting.items()}
+    return Binding(
+        chain_layout(structure, sequences.ends, row, group),
+        1 if group is None else int(group.max()) + 1,
+        matrices,
+        int(sequences.lengths.max()),
+        [part.points(x[first]) for part, x in zip(emissions.parts, encoded, strict=True)],
+        allowed,
+    )
+
+
+def state_codes(structure: Structure, sequences: Sequences) -> Array:
+    """An observed chain as positions in its states, NaN where missing."""
+    return sequences.codes(0, structure.states, noun="state", remedy="List every state in states=.")
+
+
+def _bind_observed(structure: Structure, sample: Sample) -> Binding:
+    sequences, order = sample.sequences, structure.order
+    codes = state_codes(structure, sequences)
+    group, matrices = covariate_rows(structure.designs, sample.covariates)
+    groups = 1 if group is None else int(group.max()) + 1
+    # A chain of order r moves between contexts, and has its first at the r-th point.
+    lengths = np.maximum(sequences.lengths - order + 1, 1)
+    ends, steps = np.cumsum(lengths), slice(None)
+    if order > 1:
+        skipped = np.repeat(sequences.ends - ends, lengths)
+        steps = np.arange(ends[-1]) + skipped
+        group = None if group is None else group[steps]
+    if np.isnan(codes).any() or sequences.lengths.min() < order:
+        row, allowed = _observed_with_gaps(structure, sequences, codes, steps, ends - lengths)
+        layout = chain_layout(structure, ends, row, group)
+        return Binding(layout, groups, matrices, int(lengths.max()), [], allowed)
+    path = words(codes, sequences.starts, len(structure.states), order - 1)[steps].astype(np.int64)
+    layout = chain_layout(structure, ends, [], group)
+    tally, kind, first_stays = engine.tally_stays(
+        path, layout, by_run=structure.stays is not None, drop_last=structure.drop_last
+    )
+    can_end = structure.can_end[tally.state]
+    longest = int(tally.length[can_end].max(initial=1))
+    return Binding(layout, groups, matrices, longest, [], None, tally, kind, first_stays)
+
+
+def _observed_with_gaps(
+    structure: Structure, sequences: Sequences, codes: Array, steps: Array, starts: Array
+) -> tuple[Array, Array]:
+    """An observed chain with gaps is a hidden one whose known states are all its data."""
+    size, order = len(structure.states), structure.order
+    if structure.drop_last or structure.start == engine.CENSORED:
+        raise ValueError(
+            f"The state is missing at {sequences.locate(int(np.argmax(np.isnan(codes))))}, and "
+            'gaps cannot be summed out under first="censored" or last="dropped". Use the '
+            "default conventions, or split the sequence at its gaps."
+        )
+    latest = codes[steps]
+    check_size(structure, len(latest))
+    # Only a sequence's first context says anything about the earlier symbols.
+    symbols = [np.full(len(latest), np.nan) for _ in range(order - 1)] + [np.array(latest)]
+    for lag, column in enumerate(symbols):
+        at = np.minimum(sequences.starts + lag, sequences.ends - 1)
+        column[starts] = np.where(lag < sequences.lengths, codes[at], np.nan)
+    row, first = distinct_rows(symbols, len(latest))
+    allowed = np.zeros((size**order, len(first)))
+    for digits, column in zip(np.indices((size,) * order).reshape(order, -1), symbols, strict=True):
+        allowed[(column[first] != digits[:, None]) & ~np.isnan(column[first])] = -np.inf
+    return row, allowed

@@ -1,0 +1,202 @@
+"""Hidden Markov and semi-Markov models."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayeshsmm import engine
+from bayeshsmm.data import Sequences
+from bayeshsmm.data.symbols import as_labels, label_index
+from bayeshsmm.families import Emission
+from bayeshsmm.families.family import whole_number
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.model import Model, Seed
+from bayeshsmm.models.stays import Sojourns
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class HiddenModel(Model):
+    """A chain seen only through its emissions.
+
+    Methods that take data also take `known_states`, shaped like the data and missing where the
+    state is not known, and `covariates` if the model has formulas.
+    """
+
+    @property
+    def emission(self) -> Emission:
+        """The emission family, with the current values."""
+        return self._family("emission")
+
+    def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
+        family = self._arguments["emission"]
+        adapted = family.adapted(sequences, 0)
+        return {} if adapted is family else {"emission": adapted}
+
+    def simulate(
+        self, n: int | Sequence[int], random_seed: Seed = None, *, covariates: Any = None
+    ) -> tuple[Any, Any]:
+        """Draw `(observations, states)` of length `n`, or lists of them for a list of lengths."""
+        split, path, draws = self._simulate(n, random_seed, covariates)
+        emissions = self.structure.emissions
+        assert emissions is not None
+        return split(emissions.decode(draws)), split(as_labels(self.structure.states, path))
+
+    def _by_state(self, likelihood: Likelihood, table: Array) -> pd.DataFrame:
+        states = label_index(self.structure.states, "state")
+        return pd.DataFrame(table, likelihood.sample.sequences.index, states, copy=False)
+
+    def filter(
+        self, data: Any, *, known_states: Any = None, covariates: Any = None
+    ) -> pd.DataFrame:
+        """P(state at t | the data up to t), with the data's index and a column per state."""
+        likelihood, params = self.bind(data, known_states, covariates)
+        filtered = likelihood.filtered(params)[0]
+        likelihood.require_possible(params, filtered.running)
+        return self._by_state(likelihood, filtered.probabilities)
+
+    def smooth(
+        self, data: Any, *, known_states: Any = None, covariates: Any = None
+    ) -> pd.DataFrame:
+        """P(state at t | all the data), with the data's index and a column per state."""
+        likelihood, params = self.bind(data, known_states, covariates)
+        return self._by_state(likelihood, likelihood.smoothed(params))
+
+    def viterbi(
+        self, data: Any, *, known_states: Any = None, covariates: Any = None
+    ) -> tuple[pd.Series, float]:
+        """A most probable path of states, and log P(path, data) summed over the sequences."""
+        likelihood, params = self.bind(data, known_states, covariates)
+        path, scores = likelihood.best_path(params)
+        labels, index = as_labels(self.structure.states, path), likelihood.sample.sequences.index
+        return pd.Series(labels, index, name="state", copy=False), float(scores.sum())
+
+    def sample_states(
+        self,
+        data: Any,
+        draws: int = 1,
+        random_seed: Seed = None,
+        *,
+        known_states: Any = None,
+        covariates: Any = None,
+    ) -> "xr.DataArray":
+        """Exact, independent draws of the hidden path given the data, by draw and time."""
+        import xarray as xr
+
+        likelihood, params = self.bind(data, known_states, covariates)
+        sequences, draws = likelihood.sample.sequences, whole_number("draws", draws, 1)
+        check_draws("Paths", draws, len(sequences.values))
+        filtered, arguments = likelihood.filtered(params, messages=True)
+        likelihood.require_possible(params, filtered.running)
+        paths = engine.sample_paths(*arguments, filtered, draws, np.random.default_rng(random_seed))
+        labels = as_labels(self.structure.states, paths)
+        return xr.DataArray(labels, time_coords(sequences.index), ("draw", "time"), "state")
+
+
+def time_coords(index: pd.Index) -> "xr.Coordinates":
+    """The data's index as the coordinates of a dimension "time", a coordinate per level."""
+    import xarray as xr
+
+    if not isinstance(index, pd.MultiIndex):
+        return xr.Coordinates({"time": ("time", index.rename(None))})
+    names = [
+        str(name) if name not in (None, "time") else f"level_{k}"
+        for k, name in enumerate(index.names)
+    ]
+    return xr.Coordinates.from_pandas_multiindex(index.set_names(names), "time")
+
+
+class HSMM(HiddenModel):
+    """A hidden semi-Markov model: regimes whose lengths have laws of their own.
+
+    A parameter that is left out is estimated. One that is given is where fitting starts.
+
+    Parameters
+    ----------
+    states : int or list, optional
+        The number of states or their names, unless the values imply it.
+    sojourn : family or dict
+        The law of the stays, from `bayeshsmm.sojourn`, or a dict of laws by state or by pair.
+    emission : family
+        The law of an observation, from `bayeshsmm.emission`.
+    transition : array, optional
+        The embedded matrix, with a zero diagonal. Zeros are structural, and a row of zeros is an
+        absorbing state.
+    initial : "stationary", "free" or array
+        With a vector, given or free, the first stay begins at time 0.
+    fixed : list of str
+        Parameters (``"transition"``) or entries (``"emission_mu[0]"``) that keep their values.
+    formulas : dict, optional
+        A formula in covariates for any parameter: ``{"sojourn_mu": "~ sin_day + cos_day"}``.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson([3, 8]), emission=bh.emission.Normal([0, 4], 1))
+    >>> y, states = model.simulate(200, random_seed=1)
+    >>> model.smooth(y).shape
+    (200, 2)
+    """
+
+    def __init__(
+        self,
+        states: int | Sequence[Any] | None = None,
+        *,
+        sojourn: Sojourns,
+        emission: Emission,
+        transition: ArrayLike | None = None,
+        initial: ArrayLike | str = "stationary",
+        fixed: Sequence[str] = (),
+        formulas: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(
+            states=states,
+            sojourn=sojourn,
+            emission=emission,
+            transition=transition,
+            initial=initial,
+            fixed=fixed,
+            formulas=formulas,
+        )
+        assert self.structure.stays is not None
+        if any(None in part.family.coords().values() for part in self.structure.stays.parts):
+            raise ValueError(
+                "Hidden stays cannot be measured, so give Nonparametric a max_duration=."
+            )
+
+    @property
+    def sojourn(self) -> Sojourns:
+        """The sojourn family, or the dict of them, with the current values."""
+        return self._family("sojourn")
+
+
+class HMM(HiddenModel):
+    """A hidden Markov model. The arguments are those of `HSMM`, with no `sojourn`.
+
+    `transition` is the ordinary matrix, whose diagonal sets the geometric stays.
+    """
+
+    def __init__(
+        self,
+        states: int | Sequence[Any] | None = None,
+        *,
+        emission: Emission,
+        transition: ArrayLike | None = None,
+        initial: ArrayLike | str = "stationary",
+        fixed: Sequence[str] = (),
+        formulas: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(
+            states=states,
+            emission=emission,
+            transition=transition,
+            initial=initial,
+            fixed=fixed,
+            formulas=formulas,
+        )

@@ -1,0 +1,446 @@
+"""What the four models share: values, likelihood, simulation and covariates."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm import engine
+from bayeshsmm.data import Design, Sequences, read_covariates, read_known_states, read_sequences
+from bayeshsmm.data.symbols import label_index, listed
+from bayeshsmm.families import NUMPY, Family, emission
+from bayeshsmm.families.family import as_values, brief, whole_number
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import Sample, chain_layout, check_size, covariate_rows
+from bayeshsmm.models.derived import Renewal, derive, derived_parameters, renewal
+from bayeshsmm.models.likelihood import EXACT, Likelihood, grid_for, numeric_chain, quietly
+from bayeshsmm.models.parameter import Labels, Parameter, Params
+from bayeshsmm.models.structure import Structure, build_structure, tidy_arguments
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+_CLASSES: dict[str, type["Model"]] = {}
+
+
+class Model:
+    """An immutable description of a chain, with values for some or all of its parameters."""
+
+    _arguments: dict[str, Any]
+    _structure: Structure | None
+    _params: Params
+
+    def __init_subclass__(cls) -> None:
+        _CLASSES[cls.__name__] = cls
+
+    def __init__(self, **arguments: Any) -> None:
+        arguments = tidy_arguments(arguments)
+        structure, given = build_structure(arguments)
+        if structure is not None:
+            arguments["states"] = structure.states
+        self.__dict__.update(_arguments=arguments, _structure=structure, _params=given)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A model cannot be changed. with_params and replace give a new one.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and repr(self.to_dict()) == repr(other.to_dict())
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.states))
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        shown = self._current_arguments() | {"formulas": self.formulas or None}
+        if self.states is not None:
+            counted = self.states == tuple(range(len(self.states)))
+            shown["states"] = len(self.states) if counted else list(self.states)
+        lines = [
+            f"    {name}={brief(value)},"
+            for name, value in shown.items()
+            if brief(value) != brief(defaults[name].default)
+        ]
+        coefficients = [f"{k}={brief(v)}" for k, v in self._params.items() if k.endswith("_coef")]
+        rest = f".with_params({', '.join(coefficients)})" if coefficients else ""
+        return "\n".join([f"{type(self).__name__}(", *lines, f"){rest}"])
+
+    @property
+    def states(self) -> Labels | None:
+        """The names of the states; None if the data are to tell them."""
+        return self._arguments["states"]
+
+    @property
+    def structure(self) -> Structure:
+        """Everything but the values, for the layers that fit and report."""
+        if self._structure is None:
+            raise ValueError("The model's states are not known yet. Give states=, or fit it.")
+        return self._structure
+
+    @property
+    def params(self) -> Mapping[str, Array]:
+        """The values that are set, by name, as read-only arrays."""
+        return MappingProxyType({name: _read_only(value) for name, value in self._params.items()})
+
+    @property
+    def unset(self) -> tuple[str, ...]:
+        """The names of the parameters that have no value."""
+        names = [*self.structure.parameters, *self.structure.pending]
+        return tuple(name for name in names if name not in self._params)
+
+    @property
+    def fixed(self) -> tuple[str, ...]:
+        return self._arguments["fixed"]
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {name: design.formula for name, design in self._arguments["formulas"].items()}
+
+    @property
+    def transition(self) -> Array | None:
+        return self.params.get("transition")
+
+    @property
+    def initial(self) -> Array | str:
+        """The law of the first state, or ``"stationary"``, or ``"free"`` until it has a value."""
+        stationary = self._structure is not None and self._structure.start == engine.STATIONARY
+        return self.params.get(
+            "initial", self._arguments["initial"] if stationary or not self._structure else "free"
+        )
+
+    def _family(self, kind: str) -> Any:
+        """The sojourn or emission argument, with the current values in it."""
+        given = self._arguments[kind]
+        if self._structure is None:
+            return given
+        parts = [part for part in self._structure.parts if part.prefix.startswith(kind)]
+        current = {
+            part.key: part.family.replace(**{k: self._params.get(v) for k, v in part.names.items()})
+            for part in parts
+        }
+        if isinstance(given, emission.Independent):
+            return emission.Independent(**current)
+        return current if isinstance(given, Mapping) else current[None]
+
+    def _current_arguments(self) -> dict[str, Any]:
+        families = {k: self._family(k) for k in ("sojourn", "emission") if k in self._arguments}
+        return self._arguments | families | {"transition": self.transition, "initial": self.initial}
+
+    def replace(self, **changes: Any) -> Self:
+        """A new model with the current values as its arguments, but for `changes`.
+
+        As in any new model, zeros among the probabilities are structural.
+        """
+        model = type(self)(**self._current_arguments() | changes)
+        kept = [
+            f"{name}_coef"
+            for name in model.formulas
+            if model.formulas[name] == self.formulas.get(name)
+        ]
+        return model.with_params(
+            **{name: self._params[name] for name in kept if name in self._params}
+        )
+
+    def with_params(self, **values: Any) -> Self:
+        """The same model, with its structure, at other values of the named parameters.
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HMM(states=2, emission=bh.emission.Poisson())
+        >>> model.with_params(emission_mu=[1, 5]).unset
+        ('transition',)
+        """
+        checked = {}
+        for name, value in values.items():
+            structure = self.structure
+            if name in structure.parameters:
+                checked[name] = structure.parameters[name].checked(value)
+            elif name in structure.pending:
+                checked[name] = as_values(name, value)  # checked once the data give its shape
+            else:
+                names = listed([*structure.parameters, *structure.pending], 30)
+                raise ValueError(f"The model has no parameter {name!r}. It has {names}.")
+        return self.holding(self._params | checked)
+
+    def holding(self, params: Params) -> Self:
+        """`with_params` for a whole set of values that is known to be valid."""
+        model = copy.copy(self)
+        order = [*self.structure.parameters, *params]
+        model.__dict__["_params"] = {name: params[name] for name in order if name in params}
+        return model
+
+    def values(self, prefix: str | tuple[str, ...] = "") -> Params:
+        """The values, refused with the names of any that are unset and begin with `prefix`."""
+        unset = [name for name in self.unset if name.startswith(prefix)]
+        if unset:
+            raise ValueError(
+                f"This needs a value for {', '.join(unset)}. Give them when building the model or "
+                "with with_params, or estimate them: bh.fit_mle(model, data).model."
+            )
+        return self._params
+
+    def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
+        """The arguments that change once the data are seen."""
+        raise NotImplementedError
+
+    def _resolved(self, changes: dict[str, Any], table: pd.DataFrame | None) -> Self:
+        designs = self._arguments["formulas"]
+        if any(design.terms is None for design in designs.values()):
+            changes = changes | {
+                "formulas": {k: design.coded(table) for k, design in designs.items()}
+            }
+        if not changes:
+            return self
+        model = type(self)(**self._arguments | changes)
+        return model.with_params(**{k: v for k, v in self._params.items() if k not in designs})
+
+    def _covariates(self, covariates: Any, sequences: Sequences | None, lengths: Any = None) -> Any:
+        designs = self._arguments["formulas"].values()
+        if not designs and covariates is not None:
+            raise ValueError("covariates were given, but the model has no formulas= to use them.")
+        variables = [name for design in designs for name in design.variables]
+        return read_covariates(covariates, sequences, variables, lengths) if designs else None
+
+    def read(
+        self, data: Any, known_states: Any = None, covariates: Any = None
+    ) -> tuple[Self, Sample]:
+        """Check data. Returns the model with all that they decide (states, symbols, terms)."""
+        if isinstance(data, Sample):
+            return self._resolved(self._decided_by(data.sequences), data.covariates), data
+        family = self._arguments.get("emission")
+        sequences = read_sequences(
+            data, vector=getattr(family, "vector", False), columns=getattr(family, "columns", None)
+        )
+        table = self._covariates(covariates, sequences)
+        model, known = self._resolved(self._decided_by(sequences), table), None
+        if known_states is not None:
+            if family is None:
+                raise ValueError("An observed chain's data are its states. Drop known_states=.")
+            known = read_known_states(known_states, sequences, model.structure.states)
+        return model, Sample(sequences, known, table)
+
+    def bind(
+        self, data: Any, known_states: Any = None, covariates: Any = None
+    ) -> tuple[Likelihood, Params]:
+        """The likelihood of data under a model that has all its values, and those values."""
+        model, sample = self.read(data, known_states, covariates)
+        params = model.values()
+        return Likelihood(model.structure, sample), params
+
+    def loglik(
+        self,
+        data: Any,
+        per_sequence: bool = False,
+        *,
+        known_states: Any = None,
+        covariates: Any = None,
+    ) -> float | pd.Series:
+        """The log-likelihood: a float, or a Series with one value per sequence.
+
+        It is -inf for data that the model cannot produce. With `known_states` it is the joint
+        probability of the data and those states.
+        """
+        likelihood, params = self.bind(data, known_states, covariates)
+        values = likelihood.per_sequence(params)
+        if per_sequence:
+            return pd.Series(values, index=likelihood.sample.sequences.keys, name="loglik")
+        return float(values.sum())
+
+    @quietly
+    def draw(
+        self, ends: Array, table: pd.DataFrame | None, rng: np.random.Generator
+    ) -> tuple[Array, list[Array]]:
+        """Concatenated positions in the states, and each emission part's encoded draws."""
+        structure, params, lengths = self.structure, self.values(), np.diff(ends, prepend=0)
+        group, matrices = covariate_rows(structure.designs_of(emissions=False), table)
+        values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=False))
+        grid = grid_for(structure, values, longest=lengths.max(), points=ends[-1], tolerance=EXACT)
+        chain = numeric_chain(structure, values, grid, 1 if group is None else group.max() + 1)
+        # A chain of order r starts from a context, which holds its first r points.
+        steps = np.maximum(lengths - structure.order + 1, 1)
+        at: Any = slice(None)
+        if structure.order > 1:
+            at = np.arange(steps.sum()) + np.repeat(ends - np.cumsum(steps), steps)
+        layout = chain_layout(structure, np.cumsum(steps), [], None if group is None else group[at])
+        if structure.start == engine.CENSORED:
+            layout = layout._replace(start=engine.FRESH)
+        path = engine.simulate(chain, grid.tail_weights, layout, rng)
+        if structure.order > 1:
+            size, contexts, path = len(structure.states), path, np.empty(ends[-1], np.int64)
+            path[at] = contexts % size
+            for lag in range(structure.order):
+                digit = contexts[layout.ends - steps] // size ** (structure.order - 1 - lag) % size
+                path[(ends - lengths + lag)[lag < lengths]] = digit[lag < lengths]
+        if structure.emissions is None:
+            return path, []
+        rows, matrices = covariate_rows(structure.designs_of(emissions=True), table)
+        values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=True))
+        return path, structure.emissions.draw(
+            rng, values, path, path if rows is None else rows, ends
+        )
+
+    def resample(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """Data drawn like `sample`: the same lengths, gaps, covariates and known positions."""
+        sequences, emissions = sample.sequences, self.structure.emissions
+        path, draws = self.draw(sequences.ends, sample.covariates, rng)
+        values = np.where(np.isnan(sequences.values), np.nan, np.column_stack(draws or [path]))
+        labels = (
+            [getattr(p.family, "symbols", None) for p in emissions.parts]
+            if emissions
+            else [self.states]
+        )
+        labels *= values.shape[1] // len(labels)
+        return dataclasses.replace(
+            sample,
+            sequences=dataclasses.replace(sequences, values=values, labels=tuple(labels)),
+            known=None if sample.known is None else np.where(sample.known < 0, -1, path),
+        )
+
+    def _simulate(
+        self, n: int | Sequence[int], seed: Seed, covariates: Any
+    ) -> tuple[Any, Array, list[Array]]:
+        """A function that splits an array into the sequences asked for, and `draw`'s result."""
+        lengths = [whole_number("n", length, 1) for length in (n if np.ndim(n) else [n])]  # type: ignore[union-attr]
+        if not lengths:
+            raise ValueError("n is empty. Give a length, or a list of lengths.")
+        check_size(self.structure, sum(lengths))
+        table, ends = self._covariates(covariates, None, lengths), np.cumsum(lengths)
+
+        def split(whole: Any) -> Any:
+            if not np.ndim(n):
+                return whole
+            pieces = [whole[end - length : end] for end, length in zip(ends, lengths, strict=True)]
+            tables = isinstance(whole, pd.DataFrame)
+            return [piece.reset_index(drop=True) for piece in pieces] if tables else pieces
+
+        return split, *self._resolved({}, table).draw(ends, table, np.random.default_rng(seed))
+
+    def _at_rows(
+        self, covariates: Any, named: dict[str, Any]
+    ) -> tuple[Structure, Params, pd.Index]:
+        """The natural parameters along the rows of a table, of one row, or of keywords."""
+        if isinstance(covariates, pd.Series):
+            covariates = covariates.to_frame().T.infer_objects()
+        if not isinstance(covariates, pd.DataFrame):
+            named = dict(covariates or {}) | named
+            scalars = not any(np.ndim(value) for value in named.values())
+            covariates = pd.DataFrame(named, index=[0] if scalars else None)
+        structure, params = self.structure, self.values()
+        if structure.pending:
+            raise ValueError("The formulas have not been coded yet. Fit the model first.")
+        matrices = {name: design.matrix(covariates) for name, design in structure.designs.items()}
+        return (
+            structure,
+            structure.expand(NUMPY, params, matrices, structure.natural),
+            covariates.index,
+        )
+
+    def at(self, covariates: Any = None, /, **named: Any) -> Self:
+        """The model without formulas that this one is while the covariates keep given values.
+
+        Give one row of a table, a dict or keywords: ``model.at(sin_day=0, cos_day=-1)``.
+        """
+        structure, values, rows = self._at_rows(covariates, named)
+        if len(rows) != 1:
+            raise ValueError(
+                f"at takes one row of covariates, not {len(rows)}. Use along for many."
+            )
+        plain = self.without_formulas()
+        return plain.holding({k: structure.natural[k].blanked(v[0]) for k, v in values.items()})
+
+    def along(self, covariates: Any = None, /, **named: Any) -> "xr.Dataset":
+        """The parameters, mean stays and limit law at each row of a table of covariates.
+
+        The rows lie along a dimension named after the table's index, or "row".
+        """
+        structure, values, rows = self._at_rows(covariates, named)
+        described = structure.natural | derived_parameters(structure)
+        values = {k: structure.natural[k].blanked(v) for k, v in values.items()}
+        values |= derive(structure, values, [name for name in described if name not in values])
+        values = {k: np.broadcast_to(v, (len(rows), *v.shape[1:])) for k, v in values.items()}
+        return labelled(described, values, rows.rename(rows.name or "row"))
+
+    def without_formulas(self) -> Self:
+        """The same structure with constant parameters, at the values given when it was built."""
+        fixed = [text for text in self.fixed if not text.split("[")[0].endswith("_coef")]
+        plain = type(self)(**self._arguments | {"formulas": None, "fixed": fixed})
+        return plain.holding(
+            plain._params
+            | {k: v for k, v in self._params.items() if k in plain.structure.parameters}
+        )
+
+    def renewal(self, horizon: int) -> Renewal:
+        """The embedded chain and the laws of the stays, as plain arrays."""
+        if self.structure.designs_of(emissions=False):
+            raise ValueError(
+                "This chain varies with covariates. Choose their values first: model.at(...)."
+            )
+        if self.structure.order > 1:
+            raise ValueError("Stays have no law of their own in a chain of order 2 or more.")
+        return renewal(self.structure, self.values(("transition", "sojourn_")), horizon)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model as JSON values. `from_dict` is the inverse."""
+        return {
+            "model": type(self).__name__,
+            "arguments": {name: _plain(value) for name, value in self._arguments.items()},
+            "params": {name: _plain(value) for name, value in self._params.items()},
+        }
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> Any:
+        arguments = dict(saved["arguments"])
+        arguments["formulas"] = {k: Design.from_dict(v) for k, v in arguments["formulas"]}
+        if isinstance(arguments.get("sojourn"), list):
+            arguments["sojourn"] = {
+                tuple(key) if isinstance(key, list) else key: Family.from_dict(family)
+                for key, family in arguments["sojourn"]
+            }
+        elif "sojourn" in arguments:
+            arguments["sojourn"] = Family.from_dict(arguments["sojourn"])
+        if "emission" in arguments:
+            arguments["emission"] = Family.from_dict(arguments["emission"])
+        model = _CLASSES[saved["model"]](**arguments)
+        if model._structure is None:
+            return model
+        # Checked, and then taken as they are: normalising again would change their last digits.
+        params = {name: np.array(value, dtype=float) for name, value in saved["params"].items()}
+        model.with_params(**{k: v for k, v in params.items() if k not in model.formulas})
+        return model.holding(params)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Family | Design):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return [[_plain(key), _plain(each)] for key, each in value.items()]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _read_only(array: Array) -> Array:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def labelled(
+    parameters: Mapping[str, Parameter], values: Params, leading: pd.Index | None = None
+) -> "xr.Dataset":
+    """Values as a Dataset; each has a first axis `leading` if that is given."""
+    import xarray as xr
+
+    first = {} if leading is None else {leading.name: leading}
+    coords = {
+        dim: label_index(labels) for k in values for dim, labels in parameters[k].coords.items()
+    }
+    variables = {k: ((*first, *parameters[k].dims), np.array(v)) for k, v in values.items()}
+    return xr.Dataset(variables, first | coords)

@@ -1,0 +1,187 @@
+"""One named array of a model: its axes, its constraint and which entries are estimated."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayeshsmm.data.symbols import listed
+from bayeshsmm.families import Constraint, Covariance, Real, Simplex
+from bayeshsmm.families.family import as_values, brief
+from bayeshsmm.families.namespace import Array, Namespace, is_symbolic
+
+Params = dict[str, Array]
+Labels = tuple[Any, ...]
+
+#: The axes that run over states, and so move when states are relabelled.
+STATE_DIMS = ("state", "next_state")
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    name: str
+    constraint: Constraint
+    coords: dict[str, Labels]  #: the labels along each axis, in order
+    #: False for structural zeros (which hold 0) and for entries that play no part (NaN).
+    active: Array
+    fixed: Array
+    #: For the coefficients of a formula, the parameter that they model.
+    base: "Parameter | None" = None
+
+    @classmethod
+    def new(
+        cls, name: str, constraint: Constraint, coords: dict[str, Labels], used: Array = True
+    ) -> "Parameter":
+        """`used` says which laws, along the leading axes, play a part."""
+        shape = tuple(map(len, coords.values()))
+        used = np.reshape(used, np.shape(used) + (1,) * (len(shape) - np.ndim(used)))
+        return cls(name, constraint, coords, np.broadcast_to(used, shape), np.zeros(shape, bool))
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(self.coords)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.active.shape
+
+    @cached_property
+    def free(self) -> Array:
+        """The entries that can vary. The only open entry of a row that sums to 1 cannot."""
+        free = np.asarray(self.active & ~self.fixed)
+        if isinstance(self.constraint, Simplex):
+            return free & (free.sum(-1, keepdims=True) > 1)
+        return free
+
+    @property
+    def n_free(self) -> int:
+        """The number of parameters that this counts for in AIC and BIC."""
+        if isinstance(self.constraint, Simplex):
+            return int(self.free.sum() - self.free.any(-1).sum())
+        return int(
+            (np.tril(self.free) if isinstance(self.constraint, Covariance) else self.free).sum()
+        )
+
+    def label(self, index: tuple[int, ...]) -> str:
+        """The name of an entry, or of a row, as ArviZ writes it: ``transition[dry, wet]``."""
+        names = [str(labels[k]) for labels, k in zip(self.coords.values(), index, strict=False)]
+        return f"{self.name}[{', '.join(names)}]" if names else self.name
+
+    def entries(self, text: str) -> tuple[int, ...]:
+        """The inverse of `label`."""
+        for depth in range(len(self.shape) + 1):
+            for index in np.ndindex(self.shape[:depth]):
+                if self.label(index).replace(", ", ",") == text.replace(", ", ","):
+                    return index
+        axes = "; ".join(f"{dim}: {listed(labels)}" for dim, labels in self.coords.items())
+        raise ValueError(
+            f"{text!r} is not an entry of {self.name}. Name one by its labels ({axes}), as in "
+            f"{self.label((0,) * len(self.shape))!r}."
+        )
+
+    def shaped(self, value: Any) -> Array:
+        """A user's value in the full shape. One law's value stands for all."""
+        if is_symbolic(value):
+            raise TypeError(
+                f"{self.name} is a PyMC variable, but this model takes numbers. Pass a prior with "
+                "priors=, or use bh.HiddenSemiMarkov in your own pm.Model."
+            )
+        value = as_values(self.name, value)
+        one_law = self.shape[len(self.shape) - len(self.constraint.dims) :]
+        if value.shape not in (self.shape, one_law):
+            axes = " by ".join(self.dims) or "a single number"
+            raise ValueError(
+                f"{self.name} must have shape {self.shape} ({axes}), but has shape {value.shape}."
+            )
+        return np.broadcast_to(value, self.shape)
+
+    def checked(self, value: Any) -> Array:
+        """A user's value, refused unless it meets the constraint and the structure."""
+        value, tied = self.shaped(value), self.constraint.tied
+        axes = tuple(range(-tied, 0))
+        used = self.active.any(axes)
+        if isinstance(self.constraint, Simplex):
+            stray = ~self.active & (used[..., None] | (self.name == "transition")) & (value != 0)
+            for index in map(tuple, np.argwhere(stray)):
+                raise ValueError(
+                    f"{self.label(index)} is a structural zero of this model, but is given as "
+                    f"{value[index]:g}. Set it to 0, or build a new model."
+                )
+        for index in map(tuple, np.argwhere(used & ~self.constraint.holds(value))):
+            total = f", which sums to {value[index].sum():.8g}" if tied == 1 else ""
+            remedy = " Divide it by its sum." if tied == 1 and (value[index] >= 0).all() else ""
+            raise ValueError(
+                f"{self.label(index)} must {self.constraint.requirement}, but is "
+                f"{brief(np.asarray(value[index]))}{total}.{remedy}"
+            )
+        if isinstance(self.constraint, Simplex):
+            value = value / np.where(used, value.sum(-1), 1.0)[..., None]
+        return self.blanked(value)
+
+    def blanked(self, value: Array) -> Array:
+        """`value` with the entries that are not active set to 0, or to NaN in an unused law."""
+        if self.active.all():
+            return value
+        used = self.active.any(tuple(range(-self.constraint.tied, 0)), keepdims=True)
+        zero = self.base is not None or self.name == "transition"
+        return np.where(self.active, value, np.where(used | zero, 0.0, np.nan))
+
+    def updated(self, current: Array, proposed: Array) -> Array:
+        """`current` with its free entries from `proposed`, where that is a valid value.
+
+        For a simplex, `proposed` may be counts.
+        """
+        if isinstance(self.constraint, Simplex):
+            counts = np.where(self.free, np.maximum(proposed, 0.0), 0.0)
+            room = 1 - np.where(self.fixed, current, 0.0).sum(-1, keepdims=True)
+            proposed = counts * (room / counts.sum(-1, keepdims=True))
+            return np.where(self.free & np.isfinite(proposed), proposed, current)
+        valid = self.constraint.holds(proposed)[(..., *[None] * self.constraint.tied)]
+        return np.where(self.free & valid, proposed, current)
+
+    def default(self) -> Array:
+        """A valid value: the origin of the link scale, or equal probabilities."""
+        if isinstance(self.constraint, Simplex):
+            return self.blanked(self.active / np.maximum(self.active.sum(-1, keepdims=True), 1))
+        return self.blanked(self.constraint.default(self.shape))
+
+    def coefficients(self, terms: Labels, dim: str) -> "Parameter":
+        """The parameter that replaces this one under a formula."""
+        active = self.active
+        if isinstance(self.constraint, Simplex):
+            active = active & (np.arange(self.shape[-1]) != self.reference[..., None])
+        new = Parameter.new(f"{self.name}_coef", Real(), {**self.coords, dim: terms}, active)
+        return replace(new, base=self)
+
+    @cached_property
+    def reference(self) -> Array:
+        """The category of each row whose logit is 0: staying put if allowed, else the first."""
+        first = self.active.argmax(-1)
+        if self.dims == STATE_DIMS:
+            return np.where(self.active.diagonal(), np.arange(len(first)), first)
+        return first
+
+    def intercepts(self, value: Array) -> Array:
+        """The coefficients that give the base parameter this value whatever the covariates."""
+        assert self.base is not None
+        with np.errstate(divide="ignore", invalid="ignore"):
+            linked = self.base.constraint.link(value)
+        linked = np.nan_to_num(linked, posinf=30.0, neginf=-30.0)
+        if isinstance(self.base.constraint, Simplex):
+            linked = linked - np.take_along_axis(linked, self.base.reference[..., None], -1)
+        return self.blanked(linked[..., None] * (np.arange(self.shape[-1]) == 0))
+
+    def modelled(self, xp: Namespace, coefficients: Array, matrix: Array) -> Array:
+        """The base parameter, [rows, ...], at each row of a design matrix."""
+        assert self.base is not None
+        linked = xp.tensordot(matrix, coefficients, axes=[[1], [len(self.shape) - 1]])
+        return self.base.from_link(xp, linked)
+
+    def from_link(self, xp: Namespace, linked: Array) -> Array:
+        """Values from the link scale, with structural zeros in place."""
+        constraint, active = self.constraint, self.active
+        if not isinstance(constraint, Simplex) or active.all():
+            return constraint.inverse(xp, linked)
+        closed = ~active & active.any(-1, keepdims=True)
+        return constraint.inverse(xp, linked + np.where(closed, -1e4, 0.0)) * active
