@@ -1,0 +1,1 @@
+"""Comparison, intervals, forecasts, plots and saving."""
