@@ -1,0 +1,144 @@
+"""What a posterior from `fit_posterior` holds, and how it is read. This needs no PyMC."""
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayeshsmm.data.symbols import label_index
+from bayeshsmm.families.family import whole_number
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models import Model
+from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.derived import derived_parameters, with_derived
+from bayeshsmm.models.labels import Symmetry, permuted, relabelled
+from bayeshsmm.models.packing import sample_from_dataset
+from bayeshsmm.models.parameter import STATE_DIMS, Labels, Params
+from bayeshsmm.models.structure import Structure
+
+#: Attributes of the posterior group, each in JSON.
+MODEL, PRIORS, PRIOR_CLASSES = "bayeshsmm_model", "priors", "prior_classes"
+#: The groups that hold the checked data and the decoded states.
+SAMPLE, STATES = "sample", "states"
+
+
+def has_model(idata: xr.DataTree) -> bool:
+    """Whether this is a posterior from `fit_posterior`, and not one of a user's PyMC model."""
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+        raise TypeError(f"A posterior, as fit_posterior returns it, is needed; not {idata!r:.60}.")
+    return MODEL in idata["posterior"].attrs
+
+
+def _attribute(idata: xr.DataTree, name: str) -> str:
+    if not has_model(idata):
+        raise ValueError(
+            "This posterior does not carry a bayeshsmm model. Fit with bh.fit_posterior, or, for "
+            "a PyMC model of your own, pass it as model= where the call takes one."
+        )
+    return idata["posterior"].attrs[name]
+
+
+def model_of(idata: xr.DataTree) -> Model:
+    """The model that was fitted, with all that the data decided (states, symbols, terms)."""
+    return Model.from_dict(json.loads(_attribute(idata, MODEL)))
+
+
+def sample_of(idata: xr.DataTree) -> Sample:
+    """The data that were fitted, with their known states and covariates."""
+    _attribute(idata, MODEL)
+    return sample_from_dataset(idata[SAMPLE])
+
+
+def priors_of(idata: xr.DataTree) -> pd.Series:
+    """The prior that `fit_posterior` used for each parameter, in words."""
+    return pd.Series(json.loads(_attribute(idata, PRIORS)), name="prior", dtype=str)
+
+
+def evenly(total: int, wanted: int | None) -> Array:
+    """The positions of `wanted` out of `total` draws, evenly spaced; all of them for None."""
+    count = total if wanted is None else min(whole_number("draws", wanted, 1), total)
+    return np.arange(count) * total // count
+
+
+def _flat(variable: xr.DataArray, dims: tuple[str, ...]) -> Array:
+    values = variable.transpose("chain", "draw", *dims).to_numpy()
+    return values.reshape(-1, *values.shape[2:])
+
+
+def draws_of(idata: xr.DataTree, draws: int | None = None) -> Params:
+    """The parameters along one leading axis, chain after chain, evenly thinned to `draws`."""
+    posterior = idata["posterior"]
+    parameters = model_of(idata).structure.parameters
+    kept = evenly(posterior.sizes["chain"] * posterior.sizes["draw"], draws)
+    return {name: _flat(posterior[name], p.dims)[kept] for name, p in parameters.items()}
+
+
+def saveable(labels: Labels | pd.Index) -> pd.Index:
+    """Labels as a coordinate that netCDF can hold: as they are if possible, or else as text."""
+    index = labels if isinstance(labels, pd.Index) else label_index(labels)
+    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufmM":
+        return index.rename(None)
+    return pd.Index([str(label) for label in index], dtype=object)
+
+
+def as_dataset(structure: Structure, draws: Params, chains: int) -> xr.Dataset:
+    """The inverse of `draws_of`, with the derived quantities added."""
+    described, values = structure.parameters | derived_parameters(structure), {}
+    coords: dict[str, Array] = {"chain": np.arange(chains)}
+    for name, value in with_derived(structure, draws).items():
+        parameter = described[name]
+        shaped = np.array(value).reshape(chains, -1, *parameter.shape)
+        values[name] = ("chain", "draw", *parameter.dims), shaped
+        coords["draw"] = np.arange(shaped.shape[1])
+        coords |= {dim: saveable(labels) for dim, labels in parameter.coords.items()}
+    return xr.Dataset(values, coords)
+
+
+def symmetry_under(
+    structure: Structure, params: Params, known: Array | None, prior_classes: Array
+) -> Symmetry:
+    """The relabellings of the model that only exchange states with the same priors."""
+    classes = np.asarray(prior_classes)
+    return Symmetry(structure, params, known, lambda order: bool((classes[order] == classes).all()))
+
+
+def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.DataTree:
+    """A copy in which each draw's states are relabelled to be closest to a reference.
+
+    Only states that are exchangeable, under the structure, the priors and the known states, move.
+    """
+    structure, draws = model_of(idata).structure, draws_of(idata)
+    result = idata.copy()
+    if structure.emissions is None:
+        return result
+    first = {name: value[0] for name, value in draws.items()}
+    classes = json.loads(_attribute(idata, PRIOR_CLASSES))
+    symmetry = symmetry_under(structure, first, sample_of(idata).known, classes)
+    order = symmetry.matching(draws, {name: reference_params[name] for name in draws})
+    moved, posterior = relabelled(structure, draws, order), idata["posterior"].to_dataset()
+    for name, variable in list(posterior.data_vars.items()):
+        if set(STATE_DIMS) & set(variable.dims) and "draw" in variable.dims:
+            dims = tuple(dim for dim in variable.dims if dim not in ("chain", "draw"))
+            if name in moved:
+                dims, value = structure.parameters[name].dims, moved[name]
+            else:
+                value = permuted(_flat(variable, dims), dims, order)
+            ordered = variable.transpose("chain", "draw", *dims)
+            posterior[name] = ordered.copy(data=value.reshape(ordered.shape))
+    result["posterior"] = posterior
+    if STATES in idata.children:
+        orders, counts = np.unique(order, axis=0, return_counts=True)
+        result[STATES] = _relabelled_states(idata[STATES].to_dataset(), orders[counts.argmax()])
+    return result
+
+
+def _relabelled_states(states: xr.Dataset, order: Array) -> xr.Dataset:
+    labels = states.get_index("state")
+    states = states.isel(state=order).assign_coords(state=labels)
+    if "path" in states:
+        path = states["path"]
+        old = labels.get_indexer(path.to_numpy().ravel()).reshape(path.shape)
+        states["path"] = path.copy(data=labels.to_numpy()[np.argsort(order)[old]])
+    return states
