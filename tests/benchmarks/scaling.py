@@ -1,0 +1,72 @@
+"""Against ourselves: two cores against one, covariates against none, long data against short."""
+
+import time
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import bayeshsmm as bh
+from bayeshsmm.mle.objective import Objective
+from tests.benchmarks.timing import seconds
+
+MODEL = bh.HSMM(
+    sojourn=bh.sojourn.NegativeBinomial([8, 10, 12], 3),
+    emission=bh.emission.Normal([0, 2, 4], 1),
+    transition=(1 - np.eye(3)) / 2,
+)
+UNSET = bh.HSMM(3, sojourn=bh.sojourn.NegativeBinomial(), emission=bh.emission.Normal())
+
+
+def two_cores(quick):
+    scale = 10 if quick else 1
+    y, many = MODEL.simulate(50_000 // scale, 1)[0], MODEL.simulate([2000] * (800 // scale), 1)[0]
+    small, options = bh.fit_mle(MODEL, y[:5000]), {"random_seed": 1, "progressbar": False}
+    jobs = {
+        "Restarts": lambda n_jobs: bh.fit_mle(UNSET, y, n_jobs=n_jobs, **options).estimates,
+        "Bootstrap": partial(small.bootstrap, 60 // scale, **options),
+        "Many sequences": lambda n_jobs: (
+            bh.fit_mle(MODEL, many, n_jobs=n_jobs, **options).estimates
+        ),
+    }
+    for name, job in jobs.items():
+        assert job(n_jobs=2).identical(job(n_jobs=1))
+        two, one = (seconds(partial(job, n_jobs=n), 1, time.perf_counter) for n in (2, 1))
+        yield f"{name} on two cores", "one core", two, one, 1.7
+
+
+def gradient_time(model, data, **more):
+    likelihood, params = model.bind(data, **more)
+    return seconds(partial(Objective(likelihood), params))
+
+
+def covariates(quick):
+    angle = 2 * np.pi * (np.arange(10_000 if quick else 100_000) % 365) / 365
+    table = pd.DataFrame({"sin": np.sin(angle), "cos": np.cos(angle)})
+    seasonal = MODEL.replace(formulas={"sojourn_mu": "~ sin + cos"}).with_params(
+        sojourn_mu_coef=np.column_stack([np.log([8, 10, 12]), [0.4, 0, -0.3], [0.1, 0.3, 0]])
+    )
+    y = seasonal.simulate(len(table), 1, covariates=table)[0]
+    ours, plain = gradient_time(seasonal, y, covariates=table), gradient_time(MODEL, y)
+    yield f"Gradient with 365 covariate rows, T={len(y):,}", "no covariates", ours, plain, 1 / 5
+
+
+def observed_chain(quick):
+    chain = bh.SemiMarkovChain(sojourn=MODEL.sojourn, transition=MODEL.transition)
+    short, long = (chain.simulate(n, 1) for n in (10_000, 100_000 if quick else 1_000_000))
+    work = f"observed chain, T={len(long):,}"
+    yield (
+        f"Gradient, {work}",
+        "T=10,000",
+        gradient_time(chain, long),
+        gradient_time(chain, short),
+        1 / 2,
+    )
+    unset = bh.SemiMarkovChain(sojourn=bh.sojourn.NegativeBinomial())
+    times = (seconds(partial(bh.fit_mle, unset, data), 3) for data in (long, short))
+    yield f"Counting and whole fit, {work}", "T=10,000", *times, None
+
+
+def rows(quick):
+    for benchmark in (covariates, observed_chain, two_cores):
+        yield from benchmark(quick)
