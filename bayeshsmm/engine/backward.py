@@ -11,13 +11,16 @@ from typing import Any
 from bayeshsmm.engine.forward import IN_TAIL, OPENING
 from bayeshsmm.engine.jit import inline, loop
 from bayeshsmm.engine.layout import Floats, Layout
-from bayeshsmm.engine.simd import LANES, lane, load, splat, store, total
+from bayeshsmm.engine.simd import LANES, get, lane, load, put, splat, store, total
 from bayeshsmm.engine.tables import AGE, ENDS, LASTS, TAIL, Tables, group_at
 from bayeshsmm.engine.workspace import Linear, Trace
 
 #: State probabilities are summed by distinct observation, or kept by time. BY_SUMS keeps them by
 #: time and finds them without subtraction, which is slower but accurate however small they are.
 BY_ROW, BY_TIME, BY_SUMS = 0, 1, 2
+# `Trace.pending` holds, for the steps of a block: what follows each end, what follows each start
+# whose stay outlasts the block, and each start's mass at the end of the block.
+_LATER, _SHARE = 1, 2
 
 
 @loop
@@ -42,16 +45,18 @@ def _jump_back(
         for w in range(0, width, LANES):
             following, leaving = splat(0.0), load(trace.leave, t * W + w)
             for a in range(A):
-                at = (g * A + a) * width + w
-                following = following + after_entry[a] * load(jump_back, at)
-                store(on_jump, at, load(on_jump, at) + after_entry[a] * leaving)
+                at, rest = (g * A + a) * width + w, get(after_entry, a)
+                following = following + rest * load(jump_back, at)
+                store(on_jump, at, load(on_jump, at) + rest * leaving)
             store(after_leave, w, following)
         return
     for w in range(W):
-        after_leave[w] = 0.0
+        following = 0.0
         for a in range(A):
-            after_leave[w] += jump_back[g, a, w] * after_entry[tables.successor[w] + a]
-            on_jump[g, a, w] += trace.leave[t * W + w] * after_entry[tables.successor[w] + a]
+            at, rest = (g * A + a) * width + w, get(after_entry, get(tables.successor, w) + a)
+            following += rest * get(jump_back, at)
+            put(on_jump, at, get(on_jump, at) + rest * get(trace.leave, t * W + w))
+        put(after_leave, w, following)
 
 
 @loop
@@ -67,7 +72,7 @@ def backward_markov(
     on_jump: Floats,
 ) -> float:
     """`backward` when every stay lasts one step."""
-    S, after_entry, after_leave = len(linear.weight), trace.scalars[1], trace.scalars[2]
+    (S, U), after_entry, after_leave = linear.weight.shape, trace.scalars[1], trace.scalars[2]
     begin = layout.ends[n - 1] if n else 0
     T, opening = layout.ends[n] - begin, len(linear.jump) + layout.opening[n]
     for t in range(T - 1, -1, -1):
@@ -75,20 +80,120 @@ def backward_markov(
             for i in range(S):
                 after_leave[i] = trace.inverse[t // LANES]
         else:
-            if t % LANES == LANES - 1:
+            if t & (LANES - 1) == LANES - 1:
                 for i in range(S):
                     after_entry[i] *= trace.inverse[t // LANES]
             _jump_back(linear, tables, trace, group_at(layout.group, begin + t + 1), t, on_jump)
-        u = layout.row[begin + t]
+        u = get(layout.row, begin + t)
         column = u if mode == BY_ROW else begin + t
         for i in range(S):
-            after_entry[i] = after_leave[i] * linear.weight[i, u]
-            occupancy[i, column] += after_entry[i] * trace.entry[t * S + i]
+            rest, at = (
+                get(after_leave, i) * get(linear.weight, i * U + u),
+                i * occupancy.shape[1] + column,
+            )
+            put(after_entry, i, rest)
+            put(
+                occupancy,
+                at,
+                get(occupancy, at) + get(after_leave, i) * get(trace.leave, t * S + i),
+            )
     agreement = 0.0
     for i in range(S):
         on_law[LASTS, opening, i, AGE] += after_entry[i]
-        agreement += after_entry[i] * trace.entry[i]
+        agreement += after_entry[i] * linear.law[LASTS, opening, i, AGE]
     return agreement
+
+
+@inline
+def _exit_age(chunks: int, block: int, far: int, T: int) -> int:
+    """The age at which a stay from the head of `block` is cut off or enters the tail, or -1."""
+    if far == (T - 1) // LANES:
+        return T - 1 - block * LANES
+    return chunks * LANES if far - block == chunks - 1 else -1
+
+
+@inline
+def _later_ends(law: Floats, trace: Trace, w: int, block: int, steps: int, age: int) -> None:
+    """For each start in a block, what follows it if the stay outlasts the block."""
+    (_, R, W, L), ring, mask, far = law.shape, trace.ring, len(trace.law_of) - 1, trace.reach[w]
+    leaving, row = trace.exits[w, far & (mask // LANES)], w * ring.shape[1]
+    for i in range(0, steps, 2):
+        one, two = get(trace.law_of, i) + w * L, get(trace.law_of, i + 1) + w * L
+        first, second = splat(0.0), splat(0.0)
+        for ahead in range(LANES, (far + 1 - block) * LANES, LANES):
+            ends = load(ring, row + ((block * LANES + ahead) & mask))
+            first, second = (
+                first + ends * load(law, one + ahead),
+                second + ends * load(law, two + ahead),
+            )
+        for j, at, ends in ((i, one, first), (i + 1, two, second)):
+            beyond = leaving * get(law, R * W * L + at + age) if age >= 0 else 0.0
+            put(trace.pending, (_LATER * W + w) * LANES + j, total(ends) + beyond)
+
+
+@inline
+def _count_later_ends(
+    on_law: Floats, trace: Trace, w: int, block: int, steps: int, age: int, alike: bool
+) -> None:
+    """Add the stays of `_later_ends` to the derivatives. If `alike`, all have one law."""
+    (_, R, W, L), ring, mask, far = on_law.shape, trace.ring, len(trace.law_of) - 1, trace.reach[w]
+    shares, row = (_SHARE * W + w) * LANES, w * ring.shape[1]
+    if age >= 0:
+        for i in range(steps):
+            at, leaving = (
+                (R * W + w) * L + get(trace.law_of, i) + age,
+                trace.exits[w, far & (mask // LANES)],
+            )
+            put(on_law, at, get(on_law, at) + get(trace.pending, shares + i) * leaving)
+    if far == block:
+        return
+    # Reading the ring from each start on lines all eight up by age. Zeros close it at both ends.
+    store(ring, row + (block * LANES & mask), splat(0.0))
+    store(ring, row + ((far + 1) * LANES & mask), splat(0.0))
+    store(ring, row + mask + 1, load(ring, row))
+    for ahead in range(0, (far + 1 - block) * LANES, LANES):
+        slot = row + ((block * LANES + ahead) & mask)
+        if alike:
+            even, odd, at = splat(0.0), splat(0.0), get(trace.law_of, 0) + w * L + ahead
+            for i in range(0, LANES, 2):
+                even = even + get(trace.pending, shares + i) * load(ring, slot + i)
+                odd = odd + get(trace.pending, shares + i + 1) * load(ring, slot + i + 1)
+            store(on_law, at, load(on_law, at) + even + odd)
+        else:
+            for i in range(LANES):
+                at = get(trace.law_of, i) + i + w * L + ahead
+                store(
+                    on_law,
+                    at,
+                    load(on_law, at) + get(trace.pending, shares + i) * load(ring, slot + i),
+                )
+
+
+@inline
+def _spread_start(
+    law: Floats,
+    trace: Trace,
+    w: int,
+    block: int,
+    i: int,
+    age: int,
+    mass: float,
+    place: tuple[int, int, int],
+    occupancy: Floats,
+) -> None:
+    """Add the stays that start at step `i` of a block to the steps that they cover."""
+    (_, R, W, L), mask, far, (j, begin, T) = law.shape, len(trace.law_of) - 1, trace.reach[w], place
+    at, share = get(trace.law_of, i) + w * L, trace.pending[_SHARE, w, i]
+    span, later = (begin + block * LANES + i, begin + T), 0.0
+    if age >= 0:
+        later = share * trace.exits[w, far & (mask // LANES)] * get(law, R * W * L + at + age)
+    for chunk in range(far, block - 1, -1):
+        if chunk > block:
+            ends = share * load(trace.ring, w * trace.ring.shape[1] + (chunk * LANES & mask))
+        else:
+            ends = mass * load(trace.pending, w * LANES)
+        ends = ends * load(law, at + (chunk - block) * LANES)
+        later = _spread(occupancy, j, begin + chunk * LANES, span, ends, later)
 
 
 @loop
@@ -107,12 +212,18 @@ def backward(
 
     Returns the ratio of this pass's likelihood to that of the forward pass.
     """
-    law, ring, young, exits, reach = linear.law, trace.ring, trace.pending, trace.exits, trace.reach
-    _, R, W, L = law.shape
-    S, mask, chunks, state = len(linear.weight), len(trace.law_of) - 1, tables.chunks, layout.state
+    law, ring, pending, exits, reach = (
+        linear.law,
+        trace.ring,
+        trace.pending,
+        trace.exits,
+        trace.reach,
+    )
+    (_, R, W, L), (S, U) = law.shape, linear.weight.shape
+    mask, chunks, state, group = len(trace.law_of) - 1, tables.chunks, layout.state, layout.group
     begin = layout.ends[n - 1] if n else 0
     T, opening = layout.ends[n] - begin, len(linear.jump) + layout.opening[n]
-    last, blocks, to_lasts = (T - 1) // LANES, exits.shape[1] - 1, R * W * L
+    last, blocks = (T - 1) // LANES, exits.shape[1] - 1
     occupied, after_entry, after_leave = trace.scalars[0], trace.scalars[1], trace.scalars[2]
     product, after_opening, after_tail = trace.scalars[3], trace.scalars[4], trace.scalars[5]
     for w in range(W):
@@ -122,62 +233,56 @@ def backward(
     drift = 0.0
     for block in range(last, -1, -1):
         t0 = block * LANES
+        steps, g, alike = min(LANES, T - t0), group_at(group, begin + t0), True
+        for i in range(LANES):
+            own = group_at(group, begin + min(t0 + i, T - 1))
+            put(trace.law_of, i, own * W * L + AGE - i)
+            alike &= own == g
         for w in range(W):
-            while trace.oldest[reach[w], w] > block:
+            while get(trace.oldest, get(reach, w) * W + w) > block:
                 reach[w] -= 1
             # What follows a stay that is cut off by the end, or enters the tail, after this block.
             exits[w, block & blocks], product[w] = after_tail[w], 1.0
-            store(young, w * LANES, splat(0.0))
-        for t in range(min(t0 + LANES, T) - 1, t0 - 1, -1):
-            i, u, g = t - t0, layout.row[begin + t], group_at(layout.group, begin + t)
+            store(pending, w * LANES, splat(0.0))
+            _later_ends(law, trace, w, block, steps, _exit_age(chunks, block, reach[w], T))
+        for t in range(t0 + steps - 1, t0 - 1, -1):
+            i, u = t - t0, get(layout.row, begin + t)
             if t < T - 1:
-                _jump_back(linear, tables, trace, group_at(layout.group, begin + t + 1), t, on_jump)
-            for j in range(S):
-                after_entry[j] = 0.0
+                _jump_back(linear, tables, trace, group_at(group, begin + t + 1), t, on_jump)
             column, here = u if mode == BY_ROW else begin + t, load(trace.unit, LANES - 1 - i)
+            previous, entering = -1, 0.0
             for w in range(W):
-                j, far = state[w], reach[w]
-                weight, mass = linear.weight[j, u], trace.entry[t * S + j]
-                near = (load(young, w * LANES) + after_leave[w] * here) * weight
-                store(young, w * LANES, near)
-                product[w] *= weight
-                at, share, older = (g * W + w) * L + AGE - i, mass * product[w], splat(0.0)
+                j, at, leaving = get(state, w), get(trace.law_of, i) + w * L, get(after_leave, w)
+                weight, mass = get(linear.weight, j * U + u), get(trace.entry, t * S + j)
+                near, through = load(pending, w * LANES), get(product, w) * weight
+                # All but the stay of one step is known before `leaving` is, so it need not wait.
+                longer = total(near * load(law, at)) * weight
+                longer += through * get(pending, (_LATER * W + w) * LANES + i)
+                following = longer + leaving * (weight * get(law, at + i))
+                entering, previous = following + entering if j == previous else following, j
+                put(after_entry, j, entering)
+                near = (near + leaving * here) * weight
+                store(pending, w * LANES, near)
                 store(on_law, at, load(on_law, at) + mass * near)
-                for chunk in range(block + 1, far + 1):
-                    age = at + (chunk - block) * LANES
-                    ends = load(ring, w * (mask + 1) + (chunk * LANES & mask))
-                    older = older + ends * load(law, age)
-                    store(on_law, age, load(on_law, age) + share * ends)
-                following, beyond = total(near * load(law, at) + product[w] * older), 0.0
-                if far == last or far - block == chunks - 1:
-                    age = to_lasts + at + (T - 1 - t0 if far == last else chunks * LANES)
-                    on_law.flat[age] += share * exits[w, far & blocks]
-                    beyond = product[w] * exits[w, far & blocks] * law.flat[age]
-                following += beyond
-                after_entry[j] += following
+                put(product, w, through)
+                put(pending, (_SHARE * W + w) * LANES + i, mass * through)
                 if mode == BY_SUMS:
-                    span, later = (begin + t, begin + T), mass * beyond
-                    for chunk in range(far, block - 1, -1):
-                        ends = load(ring, w * (mask + 1) + (chunk * LANES & mask)) * product[w]
-                        ends = (ends if chunk > block else near) * load(
-                            law, at + (chunk - block) * LANES
-                        )
-                        later = _spread(
-                            occupancy, j, begin + chunk * LANES, span, ends * mass, later
-                        )
+                    age = _exit_age(chunks, block, reach[w], T)
+                    _spread_start(law, trace, w, block, i, age, mass, (j, begin, T), occupancy)
                 else:
-                    inside = occupied[w] + trace.leave[t * W + w] * after_leave[w]
-                    inside = inside if weight > 0.0 else 0.0
-                    occupancy[j, column] += max(inside, 0.0)
-                    occupied[w] = inside - mass * following
-                    drift += occupied[w]
+                    inside = get(occupied, w) + get(trace.leave, t * W + w) * leaving
+                    inside, at = inside if weight > 0.0 else 0.0, j * occupancy.shape[1] + column
+                    put(occupancy, at, get(occupancy, at) + (inside if inside > 0.0 else 0.0))
+                    put(occupied, w, inside - mass * following)
 
         inverse = trace.inverse[block - 1] if block else 1.0
-        g = group_at(layout.group, begin + t0)
         for w in range(W):
-            near = load(young, w * LANES)
+            _count_later_ends(
+                on_law, trace, w, block, steps, _exit_age(chunks, block, reach[w], T), alike
+            )
+            near, drift = load(pending, w * LANES), drift + occupied[w]
             for kind in (OPENING, IN_TAIL):
-                mass, following = trace.carried[block, w, kind], 0.0
+                mass, following = get(trace.carried, 2 * (block * W + w) + kind), 0.0
                 if mass > 0.0:
                     if kind == OPENING:
                         at = ((ENDS * R + opening) * W + w) * L + AGE + t0
@@ -186,28 +291,25 @@ def backward(
                     if kind == OPENING and block < min(last, chunks - 1):
                         beyond = product[w] * after_opening[w]
                     else:
-                        age = to_lasts + at + (T - 1 - t0 if block == last else LANES)
-                        on_law.flat[age] += mass * product[w] * after_tail[w]
-                        beyond = product[w] * after_tail[w] * law.flat[age]
+                        age = R * W * L + at + (T - 1 - t0 if block == last else LANES)
+                        put(on_law, age, get(on_law, age) + mass * product[w] * after_tail[w])
+                        beyond = product[w] * after_tail[w] * get(law, age)
                     store(on_law, at, load(on_law, at) + mass * near)
                     ends = near * load(law, at)
                     following = total(ends) + beyond
                     if mode == BY_SUMS:
                         span = (begin + t0, begin + T)
                         _spread(occupancy, state[w], begin + t0, span, ends * mass, mass * beyond)
-                if kind == OPENING:
-                    after_opening[w] = following * inverse
-                else:
-                    after_tail[w] = following * inverse
-            store(ring, w * (mask + 1) + (t0 & mask), near * inverse)
-            factor = product[w] * inverse
+                put(after_opening if kind == OPENING else after_tail, w, following * inverse)
+            row, factor = w * ring.shape[1], product[w] * inverse
+            store(ring, row + (t0 & mask), near * inverse)
             exits[w, block & blocks] *= factor
-            for chunk in range(block + 1, reach[w] + 1):
-                at = w * (mask + 1) + (chunk * LANES & mask)
+            for chunk in range(block + 1, get(reach, w) + 1):
+                at, leaving = row + (chunk * LANES & mask), w * (blocks + 1) + (chunk & blocks)
                 store(ring, at, load(ring, at) * factor)
-                exits[w, chunk & blocks] *= factor
+                put(exits, leaving, get(exits, leaving) * factor)
         for j in range(S):
-            after_entry[j] *= inverse
+            put(after_entry, j, get(after_entry, j) * inverse)
     agreement = 0.0
     for w in range(W):
         agreement += after_opening[w]

@@ -15,7 +15,7 @@ from bayeshsmm.engine.jit import inline, loop
 from bayeshsmm.engine.layout import Floats, Layout
 from bayeshsmm.engine.logs import NEVER
 from bayeshsmm.engine.pruning import Bounds
-from bayeshsmm.engine.simd import LANES, larger, largest, load, splat, store, total
+from bayeshsmm.engine.simd import LANES, get, larger, largest, load, put, splat, store, total
 from bayeshsmm.engine.tables import AGE, LASTS, TAIL, Tables, group_at
 from bayeshsmm.engine.workspace import Linear, Trace
 
@@ -23,6 +23,8 @@ from bayeshsmm.engine.workspace import Linear, Trace
 FLOOR, _SMALLEST_SCALE = 1e-190, 1e-100
 _MASS_FLOOR = 1e-90  # relative to `floor`
 OPENING, IN_TAIL = 0, 1
+#: The part of `Trace.pending`, after those of a law, that holds the masses of this block's starts.
+YOUNG = 2
 
 
 @inline
@@ -31,29 +33,32 @@ def _ends_of_old_starts(law: Floats, trace: Trace, w: int, first: int, t0: int, 
     even, odd = splat(0.0), splat(0.0)
     for chunk in range(first, t0, LANES):
         slot = chunk & mask
+        mass = w * ring.shape[1] + slot
         for j in range(0, LANES, 2):
-            even = even + ring[w, slot + j] * load(law, at + law_of[slot + j])
-            odd = odd + ring[w, slot + j + 1] * load(law, at + law_of[slot + j + 1])
+            even = even + get(ring, mass + j) * load(law, at + get(law_of, slot + j))
+            odd = odd + get(ring, mass + j + 1) * load(law, at + get(law_of, slot + j + 1))
     return even + odd
 
 
 @inline
-def _jump(linear: Linear, tables: Tables, trace: Trace, g: int, now: int) -> None:
-    """Turn the ends at step `now` into the starts at the next."""
+def _jump(linear: Linear, tables: Tables, trace: Trace, g: int, now: int, into: int) -> None:
+    """Turn the ends at step `now` into starts, which go to `entry` from position `into` on."""
     jump, entry, leave = linear.jump, trace.entry, trace.leave
     S, W, width = len(linear.weight), jump.shape[1], jump.shape[2]
     if linear.dense:
         for a in range(0, width, LANES):
             arriving = splat(0.0)
             for w in range(W):
-                arriving = arriving + leave[now * W + w] * load(jump, (g * W + w) * width + a)
-            store(entry, (now + 1) * S + a, arriving)
+                arriving = arriving + get(leave, now * W + w) * load(jump, (g * W + w) * width + a)
+            store(entry, into + a, arriving)
         return
     for i in range(S):
-        entry[(now + 1) * S + i] = 0.0
+        put(entry, into + i, 0.0)
     for w in range(W):
         for a in range(tables.log_jump.shape[2]):
-            entry[(now + 1) * S + tables.successor[w] + a] += leave[now * W + w] * jump[g, w, a]
+            at = into + get(tables.successor, w) + a
+            moved = get(leave, now * W + w) * get(jump, (g * W + w) * width + a)
+            put(entry, at, get(entry, at) + moved)
 
 
 @inline
@@ -73,44 +78,45 @@ def _age_window(
     """Bring one window to the end of a block. Returns its largest mass and what floors added."""
     law, ring, mask, chunks = linear.law, trace.ring, len(trace.law_of) - 1, tables.chunks
     _, R, W, L = law.shape
-    (here, after), t0, last = slots, block * LANES, chunks * LANES
-    product = 1.0
-    for i in range(LANES - 1, -1, -1):
-        product *= trace.weight[w, i]
-        ring[w, (t0 & mask) + i] *= product
-    first = trace.oldest[here, w]
-    first_stay, tail = trace.carried[here, w, OPENING], trace.carried[here, w, IN_TAIL]
+    here, after = slots[0] * W + w, slots[1] * W + w
+    t0, last, row = block * LANES, chunks * LANES, w * ring.shape[1]
+    product = get(trace.scalars, 2 * trace.scalars.shape[1] + w)
+    store(ring, row + (t0 & mask), load(trace.pending, (YOUNG * W + w) * LANES))
+    first = get(trace.oldest, here)
+    first_stay, tail = (
+        get(trace.carried, 2 * here + OPENING),
+        get(trace.carried, 2 * here + IN_TAIL),
+    )
     has_first_stay, has_tail = first_stay > 0.0, tail > 0.0
     first_stay *= product
-    tail *= product * law[LASTS, g, w, L - TAIL + LANES]
+    tail *= product * get(law, ((LASTS * R + g) * W + w) * L + L - TAIL + LANES)
     if block - first == chunks - 1:
         factor, slot = product if first < block else 1.0, first * LANES & mask
         at = (LASTS * R * W + w) * L + AGE + t0 + LANES
-        for j in range(LANES):
-            tail += ring[w, slot + j] * factor * law.flat[at + trace.law_of[slot + j]]
+        for j in range(slot, slot + LANES):
+            tail += get(ring, row + j) * factor * get(law, at + get(trace.law_of, j))
         has_tail, first = True, first + 1
     if has_first_stay and block == chunks - 1:
         tail += first_stay * law[LASTS, opening, w, AGE + last]
         has_tail, has_first_stay, first_stay = True, False, 0.0
 
     heaviest, best, raised = splat(0.0), splat(0.0), splat(0.0)
-    lowest = floor * _MASS_FLOOR
+    lowest, newest = floor * _MASS_FLOOR, (w + 1) * last - (block + 1) * LANES
     for chunk in range(first, block + 1):
-        at = w * (mask + 1) + (chunk * LANES & mask)
+        at = row + (chunk * LANES & mask)
         mass = load(ring, at) * (product if chunk < block else 1.0)
         # No ordinary stay starts at time 0: that one is the first stay.
         floors = splat(lowest) if chunk else lowest - lowest * load(trace.unit, LANES - 1)
         kept = larger(mass, floors)
         store(ring, at, kept)
         raised, heaviest = raised + (kept - mass), larger(heaviest, kept)
-        bound = load(linear.at_least, (w + 1) * last - (block + 1 - chunk) * LANES)
-        best = larger(best, kept * bound)
+        best = larger(best, kept * load(linear.at_least, newest + chunk * LANES))
     threshold = negligible * largest(best)
     threshold = threshold if threshold > 1e-300 else 0.0
     while first <= block:
-        bound = load(linear.at_most, (w + 1) * last - (block + 1 - first) * LANES)
-        mass = load(ring, w * (mask + 1) + (first * LANES & mask))
-        if largest(bound) > 0.0 and not largest(mass * bound) < threshold:
+        bound = load(linear.at_most, newest + first * LANES)
+        mass = load(ring, row + (first * LANES & mask))
+        if not largest(mass * bound) < threshold and largest(bound) > 0.0:
             break
         first += 1
 
@@ -126,9 +132,36 @@ def _age_window(
         added += max(lowest - tail, 0.0)
         tail = max(tail, lowest)
         tail = 0.0 if tail * trace.scalars[1, w] < threshold else tail
-    trace.oldest[after, w] = first
-    trace.carried[after, w, OPENING], trace.carried[after, w, IN_TAIL] = first_stay, tail
+    put(trace.oldest, after, first)
+    put(trace.carried, 2 * after + OPENING, first_stay)
+    put(trace.carried, 2 * after + IN_TAIL, tail)
     return max(largest(heaviest), first_stay, tail), added
+
+
+@inline
+def _open_block(
+    linear: Linear,
+    tables: Tables,
+    trace: Trace,
+    part: int,
+    block: int,
+    here: int,
+    laws: tuple[int, int],
+) -> None:
+    """What the stays that began before a block add to each of its steps."""
+    law, t0, (opening, g) = linear.law, block * LANES, laws
+    _, R, W, L = law.shape
+    for w in range(W):
+        at, slot = (part * R * W + w) * L, here * W + w
+        first = get(trace.oldest, slot) * LANES
+        ends = _ends_of_old_starts(law, trace, w, first, t0, at + AGE + t0)
+        ends = ends + get(trace.carried, 2 * slot + IN_TAIL) * load(law, at + g * W * L + L - TAIL)
+        if block < tables.chunks:
+            first_stay = load(law, at + opening * W * L + AGE + t0)
+            ends = ends + get(trace.carried, 2 * slot + OPENING) * first_stay
+        store(trace.pending, (part * W + w) * LANES, ends)
+        store(trace.pending, (YOUNG * W + w) * LANES, splat(0.0))
+        trace.scalars[2, w] = 1.0
 
 
 @loop
@@ -148,19 +181,21 @@ def forward(
 
     Unless they are empty, fills `filtered` [T, S] and `running` [T], the log-likelihood so far.
     """
-    law, entry, leave, pending = linear.law, trace.entry, trace.leave, trace.pending
-    row, group, state, ring, law_of = (
-        layout.row,
-        layout.group,
-        layout.state,
+    law, entry, leave, pending, ring = (
+        linear.law,
+        trace.entry,
+        trace.leave,
+        trace.pending,
         trace.ring,
-        trace.law_of,
     )
-    _, R, W, L = law.shape
-    S, mask, markov = len(linear.weight), len(law_of) - 1, linear.markov
+    group, state, weights = layout.group, layout.state, linear.weight
+    (_, R, W, L), (S, U) = law.shape, weights.shape
+    mask, markov = len(trace.law_of) - 1, linear.markov
     begin = layout.ends[n - 1] if n else 0
     T, opening = layout.ends[n] - begin, len(linear.jump) + layout.opening[n]
-    keep, filtering, staying = len(trace.inverse) > 1, len(filtered) > 0, trace.scalars[0]
+    keep, filtering = len(trace.inverse) > 1, len(filtered) > 0
+    stride = LANES * S if len(entry) > (LANES + 1) * S + LANES else 0
+    staying, product = trace.scalars[0], trace.scalars[2]
     for w in range(W):
         trace.oldest[0, w], trace.carried[0, w, OPENING], trace.carried[0, w, IN_TAIL] = 0, 1, 0
         entry[state[w]] = law[LASTS, opening, w, AGE] if markov else 0.0
@@ -171,51 +206,46 @@ def forward(
     for block in range((T + LANES - 1) // LANES):
         t0 = block * LANES
         steps, here = min(LANES, T - t0), block if keep else 0
-        final, g0 = t0 + steps == T, group_at(group, begin + t0)
-        parts = 2 if filtering or final else 1
-        if not markov:
-            for part in range(parts):
-                for w in range(W):
-                    at = (part * R * W + w) * L
-                    first = trace.oldest[here, w] * LANES
-                    ends = _ends_of_old_starts(law, trace, w, first, t0, at + AGE + t0)
-                    in_tail = load(law, at + g0 * W * L + L - TAIL)
-                    ends = ends + trace.carried[here, w, IN_TAIL] * in_tail
-                    if block < tables.chunks:
-                        first_stay = load(law, at + opening * W * L + AGE + t0)
-                        ends = ends + trace.carried[here, w, OPENING] * first_stay
-                    store(pending, (part * W + w) * LANES, ends)
+        parts, g0 = 2 if filtering or t0 + steps == T else 1, group_at(group, begin + t0)
+        for part in range(0 if markov else parts):
+            _open_block(linear, tables, trace, part, block, here, (opening, g0))
         peaks = 0.0
         for i in range(steps):
-            t, now = t0 + i, here * LANES + i
-            u, at = row[begin + t], group_at(group, begin + t) * W * L + AGE - i
-            peaks += linear.peak[u]
+            t, now, entered = t0 + i, here * LANES + i, here * stride + i * S
+            u, at = get(layout.row, begin + t), group_at(group, begin + t) * W * L + AGE - i
+            peaks += get(linear.peak, u)
             if markov:
                 for w in range(W):
-                    smallest = min(smallest, entry[now * S + w])
-                    leave[now * W + w] = max(entry[now * S + w], floor) * linear.weight[w, u]
+                    mass = get(entry, entered + w)
+                    smallest = mass if mass < smallest else smallest
+                    put(leave, now * W + w, (mass + floor) * get(weights, w * U + u))
             else:
-                law_of[t & mask] = at - AGE - t0
-                lowest = floor if t else 0.0
+                put(trace.law_of, t & mask, at - AGE - t0)
+                lowest, newest = floor if t else 0.0, load(trace.unit, LANES - 1 - i)
                 for w in range(W):
-                    mass, weight = entry[now * S + state[w]], linear.weight[state[w], u]
-                    smallest = min(smallest, mass + (floor - lowest))
-                    mass = max(mass, lowest)
-                    ring[w, t & mask], trace.weight[w, i] = mass, weight
-                    leave[now * W + w] = (
-                        pending[0, w, i] + mass * law.flat[at + w * L + i]
-                    ) * weight
-                    ends = load(pending, w * LANES) + mass * load(law, at + w * L)
-                    store(pending, w * LANES, ends * weight)
+                    j, lanes = get(state, w), w * LANES
+                    mass, weight = get(entry, entered + j), get(weights, j * U + u)
+                    smallest = mass if mass < smallest and t else smallest
+                    mass += lowest
+                    ended = get(pending, lanes + i) + mass * get(law, at + w * L + i)
+                    put(leave, now * W + w, ended * weight)
+                    put(product, w, get(product, w) * weight)
+                    store(
+                        pending,
+                        lanes,
+                        (load(pending, lanes) + mass * load(law, at + w * L)) * weight,
+                    )
+                    young = YOUNG * W * LANES + lanes
+                    store(pending, young, (load(pending, young) + mass * newest) * weight)
                     if parts == 2:
-                        lasts = load(pending, (W + w) * LANES) + mass * load(
+                        lasts = load(pending, W * LANES + lanes) + mass * load(
                             law, at + (R * W + w) * L
                         )
-                        store(pending, (W + w) * LANES, lasts * weight)
+                        store(pending, W * LANES + lanes, lasts * weight)
             if filtering or t == T - 1:
                 alive = 0.0
                 for w in range(W):
-                    staying[w] = leave[now * W + w] if markov else pending[1, w, i]
+                    staying[w] = leave[now * W + w] if markov else pending[LASTS, w, i]
                     alive += staying[w]
                 if not alive > _SMALLEST_SCALE:
                     return math.nan, True
@@ -224,32 +254,33 @@ def forward(
                     for j in range(S):
                         filtered[begin + t, j] = 0.0
                     for w in range(W):
-                        filtered[begin + t, state[w]] += staying[w] / alive
+                        filtered[begin + t, state[w]] += staying[w]
+                    for j in range(S):
+                        filtered[begin + t, j] = min(filtered[begin + t, j] / alive, 1.0)
                 if t == T - 1:
                     trace.inverse[here] = 1.0 / alive
                     loglik += peaks + math.log(scales * alive)
-                    return loglik, added > 0.0 or smallest < floor
-            _jump(linear, tables, trace, group_at(group, begin + t + 1), now)
+                    return loglik, added > 0.0 or smallest < 1e17 * floor
+            _jump(linear, tables, trace, group_at(group, begin + t + 1), now, entered + S)
 
-        after, arrived, scale = block + 1 if keep else 0, (here + 1) * LANES * S, 0.0
+        after, arrived, scale = block + 1 if keep else 0, here * stride + LANES * S, 0.0
         for j in range(S):
-            scale = max(scale, entry[arrived + j])
-        if not markov:
-            for w in range(W):
-                heaviest, raised = _age_window(
-                    tables,
-                    linear,
-                    bounds,
-                    trace,
-                    w,
-                    block,
-                    opening,
-                    g0,
-                    (here, after),
-                    floor,
-                    negligible,
-                )
-                scale, added = max(scale, heaviest), added + raised
+            scale = max(scale, get(entry, arrived + j))
+        for w in range(0 if markov else W):
+            heaviest, raised = _age_window(
+                tables,
+                linear,
+                bounds,
+                trace,
+                w,
+                block,
+                opening,
+                g0,
+                (here, after),
+                floor,
+                negligible,
+            )
+            scale, added = max(scale, heaviest), added + raised
         if not scale > _SMALLEST_SCALE:
             return math.nan, True
         inverse = trace.inverse[here] = 1.0 / scale
@@ -257,12 +288,11 @@ def forward(
         if not _SMALLEST_SCALE < scales < 1 / _SMALLEST_SCALE:
             loglik, scales = loglik + math.log(scales), 1.0
         for j in range(S):
-            entry[after * LANES * S + j] = entry[arrived + j] * inverse
-        if not markov:
-            for w in range(W):
-                trace.carried[after, w, OPENING] *= inverse
-                trace.carried[after, w, IN_TAIL] *= inverse
-                for chunk in range(trace.oldest[after, w], block + 1):
-                    at = w * (mask + 1) + (chunk * LANES & mask)
-                    store(ring, at, load(ring, at) * inverse)
+            put(entry, after * stride + j, get(entry, arrived + j) * inverse)
+        for w in range(0 if markov else W):
+            for at in range(2 * (after * W + w), 2 * (after * W + w + 1)):
+                put(trace.carried, at, get(trace.carried, at) * inverse)
+            for chunk in range(get(trace.oldest, after * W + w), block + 1):
+                at = w * ring.shape[1] + (chunk * LANES & mask)
+                store(ring, at, load(ring, at) * inverse)
     return loglik, False

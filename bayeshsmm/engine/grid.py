@@ -65,7 +65,7 @@ def _quadrature() -> tuple[Floats, Floats]:
     for size in _SINGLE_STEPS * 2 ** np.arange(_PANELS):
         steps = np.floor((roots + 1) / 2 * size)
         # Past 2**16 steps the mean of a polynomial over the panel is its integral, to rounding.
-        dense = min(size, 2**16)
+        dense = min(int(size), 2**16)
         means = legendre.legvander((2 * np.arange(dense) + 1) / dense - 1, len(roots) - 1).mean(0)
         basis = legendre.legvander((2 * steps + 1) / size - 1, len(roots) - 1)
         offsets.append(size + 1 + steps)

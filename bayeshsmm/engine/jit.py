@@ -25,6 +25,8 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 kernel = _compiler(cache=True)
 #: A function that only kernels call.
 routine = _compiler(no_cpython_wrapper=True)
+#: A routine that mostly calls others. Pasting it in spares LLVM a round of optimising them.
+pasted = _compiler(inline="always")
 #: A routine that allocates nothing, and so is spared the counting of references.
 loop = _compiler(no_cpython_wrapper=True, _nrt=False)
 #: A few operations in an inner loop.

@@ -59,9 +59,9 @@ def make_layout(
         group = np.zeros(1, np.int32)
         opening_group, opening = np.zeros(1, np.int64), np.zeros(len(ends), np.int64)
     else:
-        group = np.require(group, np.int32, "CW")
+        group = np.require(group, np.int32, ["C", "W"])
         first = group[np.append(0, ends[:-1])].astype(np.int64)
         opening_group, opening = np.unique(first, return_inverse=True)
     target = np.full(len(state), -1) if target is None else np.array(target, np.int64)
-    row = np.require(row, np.int32, "CW")
+    row = np.require(row, np.int32, ["C", "W"])
     return Layout(ends, row, group, state, target, start, opening_group, opening)

@@ -32,7 +32,7 @@ class Tally(NamedTuple):
     length: Ints
     following: Ints  #: the next state, or -1 if the stay is censored
     entered: Ints  #: the group at the first step of the next stay
-    count: Floats
+    count: Floats  # type: ignore[assignment]
 
 
 @kernel
@@ -55,7 +55,7 @@ def tally_stays(
             if stop == end:
                 kind = (law, path[t], 1 if drop_last else stop - t, -1, 0)
             else:
-                entered = np.int64(group_at(layout.group, stop))
+                entered = types.int64(group_at(layout.group, stop))
                 kind, law = (law, path[t], stop - t, path[stop], entered), entered
             entry = entries.get(kind, -1)
             if entry < 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayeshsmm.engine.backward import BY_ROW, BY_SUMS, backward, backward_markov
 from bayeshsmm.engine.forward import FLOOR, forward
-from bayeshsmm.engine.jit import inline, kernel, routine
+from bayeshsmm.engine.jit import inline, kernel, pasted, routine
 from bayeshsmm.engine.layout import Chain, Floats, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
 from bayeshsmm.engine.logspace import log_backward, log_forward
@@ -19,7 +19,15 @@ from bayeshsmm.engine.pruning import NEGLIGIBLE, Bounds
 from bayeshsmm.engine.pullback import Score, pull_back
 from bayeshsmm.engine.simd import LANES
 from bayeshsmm.engine.tables import Counts, Tables
-from bayeshsmm.engine.workspace import Linear, Trace, carve, prepare
+from bayeshsmm.engine.workspace import (
+    FOR_BACKWARD,
+    MESSAGES,
+    NOTHING,
+    Linear,
+    Trace,
+    carve,
+    prepare,
+)
 
 _MARGIN = -math.log(NEGLIGIBLE)
 
@@ -50,7 +58,7 @@ def _span(layout: Layout, n: int) -> tuple[int, int]:
     return layout.ends[n - 1] if n else 0, layout.ends[n]
 
 
-@routine
+@pasted
 def _forward_only(
     layout: Layout,
     tables: Tables,
@@ -67,7 +75,7 @@ def _forward_only(
     )
 
 
-@routine
+@pasted
 def _both_ways(
     layout: Layout,
     tables: Tables,
@@ -99,7 +107,7 @@ def log_likelihood(
 ) -> Floats:
     """The log-likelihood of each sequence, in memory that does not grow with its length."""
     tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, np.bool_(False), np.empty(0)
+        log_emission, chain, tail_weights, layout, np.int64(NOTHING), np.empty(0)
     )
     loglik = np.empty(len(layout.ends))
     for n in range(len(loglik)):
@@ -130,7 +138,7 @@ def expectations(
     size = len(log_emission) * (log_emission.shape[1] if mode == BY_ROW else len(layout.row))
     sums, scratch = carve(scratch, size)
     tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, np.bool_(True), scratch
+        log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), scratch
     )
     S = len(log_emission)
     occupancy, loglik = sums.reshape(S, size // S), np.zeros(len(layout.ends))
@@ -194,7 +202,7 @@ def filtering(
 ) -> Filtered:
     """Filtered probabilities, checked at every step, and on request the forward messages."""
     tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, messages, np.empty(0)
+        log_emission, chain, tail_weights, layout, MESSAGES if messages else NOTHING, np.empty(0)
     )
     T, S, W = len(layout.row), len(log_emission), len(layout.state)
     kept = T if messages else 0
@@ -245,7 +253,7 @@ def leave_one_out(
     for the states that a known state excludes.
     """
     tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, np.bool_(True), np.empty(0)
+        log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), np.empty(0)
     )
     (S, U), T = log_emission.shape, len(layout.row)
     # Leaving a point out can raise a path by this factor, so pruning and floors must allow for it.

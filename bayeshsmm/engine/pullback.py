@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeshsmm.engine.jit import loop, routine
+from bayeshsmm.engine.jit import loop, pasted, routine
 from bayeshsmm.engine.layout import CENSORED, FRESH, STATIONARY, Chain, Floats, Layout
 from bayeshsmm.engine.logs import cleaned, log_add, share
 from bayeshsmm.engine.stationary import pull_stationary
@@ -64,7 +64,7 @@ def _complete_censored(log_law: Floats, counts: Floats, law: int, w: int, D: int
     counts[LASTS, law, w, AGE + D] += open_stays
 
 
-@routine
+@pasted
 def _pull_openings(
     chain: Chain, layout: Layout, tables: Tables, counts: Floats, on_rates: Floats, gradient: Chain
 ) -> None:

@@ -33,11 +33,12 @@ def longest_run(path: Ints, ends: Ints, counted: np.ndarray) -> int:
 
 @kernel
 def normalised_columns(table: Floats) -> Floats:
-    """Divide each column by its sum, in place, so that no probability passes 1 by rounding."""
+    """Divide each column by its sum, in place. No probability passes 1 by rounding."""
     for t in range(table.shape[1]):
         whole = 0.0
         for i in range(len(table)):
             whole += table[i, t]
+        inverse = 1.0 / whole
         for i in range(len(table)):
-            table[i, t] /= whole
+            table[i, t] = min(table[i, t] * inverse, 1.0)
     return table

@@ -36,12 +36,35 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, _DOUBLES)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _element(context: Any, builder: Any, signature: Any, args: Any, count: int = 1) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
     if context.enable_boundscheck:
-        for position in (args[1], builder.add(args[1], args[1].type(LANES - 1))):
+        for position in (args[1], builder.add(args[1], args[1].type(count - 1))):
             cgutils.do_boundscheck(context, builder, position, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [args[1]]), _DOUBLES.as_pointer())
+    return builder.gep(array.data, [args[1]], inbounds=True)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    first = _element(context, builder, signature, args, LANES)
+    return builder.bitcast(first, _DOUBLES.as_pointer())
+
+
+@intrinsic
+def get(typing: Any, array: Any, position: Any) -> Any:
+    """One value from a flat position. Unlike indexing, it does not look for a negative one."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_element(context, builder, signature, args))
+
+    return (array.dtype(array, types.intp), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def put(typing: Any, array: Any, position: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _element(context, builder, signature, args))
+
+    return (types.void(array, types.intp, array.dtype), generate) if array.layout == "C" else None
 
 
 def _holds_doubles(array: Any) -> bool:

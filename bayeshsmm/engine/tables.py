@@ -8,7 +8,7 @@ import numpy as np
 from bayeshsmm.engine.jit import inline, kernel, loop, routine
 from bayeshsmm.engine.layout import FRESH, STATIONARY, Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, power
-from bayeshsmm.engine.simd import LANES
+from bayeshsmm.engine.simd import LANES, get
 from bayeshsmm.engine.stationary import log_stationary
 
 #: The two parts of a law: the stay ends at this age, or lasts at least to it.
@@ -54,7 +54,7 @@ def log_law_at(log_law: Floats, ages: int, part: int, law: int, w: int, age: int
 
 @inline
 def group_at(group: np.ndarray, t: int) -> int:
-    return group[min(t, len(group) - 1)]
+    return get(group, t) if len(group) > 1 else 0
 
 
 @loop
@@ -172,7 +172,8 @@ def build_tables(chain: Chain, tail_weights: Floats, layout: Layout) -> Tables:
 @inline
 def is_markov(tables: Tables) -> bool:
     """Whether every stay lasts one step, so that no start needs to be remembered."""
-    if tables.ages > 1 or tables.log_jump.shape[1] != len(tables.first_window) - 1:
+    _, W, A = tables.log_jump.shape
+    if tables.ages > 1 or (A == 1 and W > 1):  # the second is a chain with laws by transition
         return False
     longer = NEVER
     for law in range(tables.log_law.shape[1]):

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine import simd
-from bayeshsmm.engine.jit import kernel, loop, routine
+from bayeshsmm.engine.jit import kernel, loop, pasted, routine
 from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned
 from bayeshsmm.engine.pruning import Bounds, pruning_bounds
 from bayeshsmm.engine.simd import LANES, larger, load, splat, store
 from bayeshsmm.engine.tables import Tables, build_tables, is_markov
+
+#: What a forward pass keeps: nothing, what the backward pass needs, or all its messages.
+NOTHING, FOR_BACKWARD, MESSAGES = 0, 1, 2
 
 
 class Linear(NamedTuple):
@@ -30,16 +33,18 @@ class Linear(NamedTuple):
 class Trace(NamedTuple):
     """What the forward pass over one sequence leaves for the backward pass."""
 
-    entry: Floats  #: [T * S] a stay starts
+    entry: (
+        Floats  #: [T * S] a stay starts; one block of them if only a Markov chain's ends are needed
+    )
     leave: Floats  #: [T * W] a stay ends
     inverse: Floats  #: [blocks] the factor by which everything was rescaled after each block
     oldest: Ints  #: [blocks, W] the first block whose starts still matter
     carried: Floats  #: [blocks, W, 2] the masses of the first stay and of the tail
     # The rest is scratch memory.
-    ring: Floats  #: [W, a power of two] the mass of each recent start, or what follows each end
+    #: [W, a power of two + LANES] the mass of each recent start, or what follows each end
+    ring: Floats
     law_of: Ints  #: the same ring: where the law of each start lies in the table
-    pending: Floats  #: [2, W, LANES]
-    weight: Floats  #: [W, LANES] the emissions of this block
+    pending: Floats  #: [3, W, LANES]
     scalars: Floats  #: [6, W padded]
     exits: Floats  #: [W, ring / LANES]
     reach: Ints  #: [W]
@@ -119,26 +124,25 @@ def linearise(log_emission: Floats, tables: Tables, bounds: Bounds, scratch: Flo
 
 
 @routine
-def new_trace(layout: Layout, tables: Tables, keep: bool, scratch: Floats) -> Trace:
+def new_trace(layout: Layout, tables: Tables, keep: bool, entries: bool, scratch: Floats) -> Trace:
     """Room for the longest sequence, or for one block if nothing is to be kept."""
     S, W = len(tables.first_window) - 1, len(layout.state)
     blocks = padded(longest(layout.ends)) // LANES if keep else 1
     ring = LANES
-    while ring <= tables.chunks * LANES:
+    while ring <= (tables.chunks + 1) * LANES:
         ring *= 2
     unit = np.zeros(2 * LANES - 1)
     unit[LANES - 1] = 1.0
-    entry, scratch = carve(scratch, (blocks * LANES + 1) * S + LANES)
+    entry, scratch = carve(scratch, ((blocks if entries else 1) * LANES + 1) * S + LANES)
     return Trace(
         entry,
         carve(scratch, blocks * LANES * W + LANES)[0],
         np.empty(blocks),
         np.zeros((blocks + 1, W), np.int64),
         np.zeros((blocks + 1, W, 2)),
-        np.zeros((W, ring)),
+        np.zeros((W, ring + LANES)),
         np.zeros(ring, np.int64),
-        np.zeros((2, W, LANES)),
-        np.zeros((W, LANES)),
+        np.zeros((3, W, LANES)),
         np.zeros((6, padded(W))),
         np.zeros((W, ring // LANES)),
         np.zeros(W, np.int64),
@@ -146,17 +150,18 @@ def new_trace(layout: Layout, tables: Tables, keep: bool, scratch: Floats) -> Tr
     )
 
 
-@routine
+@pasted
 def prepare(
     log_emission: Floats,
     chain: Chain,
     tail_weights: Floats,
     layout: Layout,
-    keep: bool,
+    keep: int,
     scratch: Floats,
 ) -> tuple[Tables, Bounds, Linear, Trace]:
     tables = build_tables(chain, tail_weights, layout)
     bounds = pruning_bounds(tables)
     linear = linearise(log_emission, tables, bounds, scratch)
     rest = scratch[linear.weight.size + len(linear.peak) :]
-    return tables, bounds, linear, new_trace(layout, tables, keep, rest)
+    entries = keep == MESSAGES or not linear.markov
+    return tables, bounds, linear, new_trace(layout, tables, keep > NOTHING, entries, rest)

@@ -35,7 +35,8 @@ class _Block:
 
 def _units(likelihood: Likelihood, params: Params) -> Params:
     """Each family's `unit`, shaped like its parameter."""
-    structure, units = likelihood.structure, {}
+    structure = likelihood.structure
+    units: Params = {}
     typical = {
         name: matrix.mean(0, keepdims=True) for name, matrix in likelihood.binding.matrices.items()
     }
@@ -52,7 +53,8 @@ def _units(likelihood: Likelihood, params: Params) -> Params:
 class Chart:
     @quietly
     def __init__(self, likelihood: Likelihood, params: Params, exposure: Params) -> None:
-        self._params, self._blocks, self.size = params, [], 0
+        self._params, self.size = params, 0
+        self._blocks: list[_Block] = []
         units, errors, whitening = _units(likelihood, params), [], []
         for name, parameter in likelihood.structure.parameters.items():
             if not parameter.free.any() or isinstance(parameter.constraint, Count):

@@ -177,7 +177,8 @@ def emission_step(
     polish: bool,
     pseudo_count: float,
 ) -> Params:
-    structure, updated = likelihood.structure, {}
+    structure = likelihood.structure
+    updated: Params = {}
     parts = structure.emissions.parts if structure.emissions else []
     for part, points in zip(parts, likelihood.binding.points, strict=True):
         weights, x = points.weighted(evaluation.occupancy), points.x

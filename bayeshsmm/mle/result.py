@@ -119,6 +119,7 @@ class MLEFit:
             value, se = estimates[name].to_numpy()[parameter.free], self.curvature.scalars[name].se
             notes = self._notes_on(parameter, value, se)
             se = np.where(notes == "", se, np.nan)
+            low: Array
             low, high = parameter.constraint.bounds
             if isinstance(parameter.constraint, Covariance):
                 diagonal = np.broadcast_to(np.eye(parameter.shape[-1], dtype=bool), parameter.shape)

@@ -61,11 +61,11 @@ class Binding:
     longest: int
     points: list[Points]  #: for each emission part; empty for an observed chain
     #: [S, U] 0, or -inf where a state is known and is another; None if none is known.
-    allowed: Array | None = None
+    allowed: Array = None
     #: For an observed chain with no gaps, in place of a recursion.
     tally: engine.Tally | None = None
-    kind_of_stay: Array | None = None  #: each stay's entry in `tally`
-    first_stays: Array | None = None  #: where each sequence begins in `kind_of_stay`
+    kind_of_stay: Array = None  #: each stay's entry in `tally`
+    first_stays: Array = None  #: where each sequence begins in `kind_of_stay`
 
 
 def distinct_rows(columns: list[Array], size: int) -> tuple[Array, Array]:

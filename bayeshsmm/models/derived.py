@@ -140,7 +140,9 @@ def reported(structure: Structure, params: Params) -> dict[str, Parameter]:
         probes[name] = parameter.updated(params[name], moved)
     described, probed = derived_parameters(structure), with_derived(structure, probes)
     derived = {
-        name: replace(described[name], fixed=np.isclose(*probed[name], rtol=1e-10, atol=0))
+        name: replace(
+            described[name], fixed=np.isclose(probed[name][0], probed[name][1], rtol=1e-10, atol=0)
+        )
         for name in derived_names(structure)
     }
     return structure.parameters | derived

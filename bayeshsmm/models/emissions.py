@@ -51,7 +51,7 @@ class EmissionPart:
     def points(self, encoded: Array) -> Points:
         missing = np.isnan(encoded) if encoded.ndim == 1 else np.isnan(encoded).all(1)
         seen = ~missing if missing.any() else None
-        return Points(np.array(self.family.without_gaps(encoded, seen)), seen)
+        return Points(np.ascontiguousarray(self.family.without_gaps(encoded, seen)), seen)
 
 
 class Emissions:
@@ -88,7 +88,7 @@ class Emissions:
         self, values: Params, points: list[Points], occupancy: Array, names: set[str]
     ) -> Params:
         """The gradients in the named parameters' links, shaped like their values."""
-        scores = {}
+        scores: Params = {}
         for part, at in zip(self.parts, points, strict=True):
             wanted = [local for local, name in part.names.items() if name in names]
             if wanted:

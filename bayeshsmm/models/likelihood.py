@@ -246,17 +246,16 @@ class Likelihood:
         binding, sequences = self.binding, self.sample.sequences
         if binding.tally is None:
             step = int(np.argmax(np.isneginf(self.filtered(params)[0].running)))
+            n = np.searchsorted(binding.layout.ends, step, side="right")
         else:
             chain, grid = self.tables(params)
             terms = engine.tally_score(chain, grid.tail_weights, binding.layout, binding.tally)[0]
             kinds = binding.kind_of_stay
-            assert kinds is not None and binding.first_stays is not None
             stay = int(np.argmax(np.isneginf(terms[kinds])))
             n = np.searchsorted(binding.first_stays, stay, side="right") - 1
             step = binding.layout.ends[n - 1] if n else 0
             step += binding.tally.length[kinds[binding.first_stays[n] : stay + 1]].sum()
         # Steps of the engine are the last points of each sequence.
-        n = min(np.searchsorted(binding.layout.ends, step, side="right"), len(sequences.ends) - 1)
         t = min(step + sequences.ends[n] - binding.layout.ends[n], sequences.ends[n] - 1)
         return ValueError(
             f"The data become impossible under this model at {sequences.locate(int(t))}: no path "

@@ -19,7 +19,7 @@ from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import Sample, chain_layout, check_size, covariate_rows
 from bayeshsmm.models.derived import Renewal, derive, derived_parameters, renewal
 from bayeshsmm.models.likelihood import EXACT, Likelihood, grid_for, numeric_chain, quietly
-from bayeshsmm.models.parameter import Labels, Parameter, Params
+from bayeshsmm.models.parameter import Parameter, Params
 from bayeshsmm.models.structure import Structure, build_structure, tidy_arguments
 
 if TYPE_CHECKING:
@@ -72,8 +72,8 @@ class Model:
         return "\n".join([f"{type(self).__name__}(", *lines, f"){rest}"])
 
     @property
-    def states(self) -> Labels | None:
-        """The names of the states; None if the data are to tell them."""
+    def states(self) -> Any:
+        """A tuple of the states' names; None if the data are to tell them."""
         return self._arguments["states"]
 
     @property
@@ -120,7 +120,7 @@ class Model:
         if self._structure is None:
             return given
         parts = [part for part in self._structure.parts if part.prefix.startswith(kind)]
-        current = {
+        current: dict[Any, Any] = {
             part.key: part.family.replace(**{k: self._params.get(v) for k, v in part.names.items()})
             for part in parts
         }

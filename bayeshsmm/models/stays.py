@@ -50,7 +50,7 @@ class StayPart:
         if not self.dims:
             return array.sum(1, keepdims=True)
         summed = np.zeros((len(array), self.used.size, *array.shape[2:]))
-        np.add.at(summed, (slice(None), self.laws), array)
+        np.add.at(summed.swapaxes(0, 1), self.laws, array.swapaxes(0, 1))
         return summed
 
 
@@ -63,7 +63,8 @@ class Stays:
         else:
             self.by_pair = families.by in ("transition", "next_state")
         absorbing = ~allowed.any(1)
-        self.state, self.target = np.arange(len(states)), None
+        self.state: Array = np.arange(len(states))
+        self.target: Array = None
         if self.by_pair:
             self.state, self.target = np.nonzero(allowed | np.diag(absorbing))
         #: The windows of absorbing states. They borrow any law, and the engine ignores it.

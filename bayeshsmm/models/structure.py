@@ -107,7 +107,8 @@ def build_structure(arguments: Mapping[str, Any]) -> tuple[Structure | None, Par
     if states is None:
         return None, {}
     check_contexts(len(states), order, MOST_TRANSITIONS)
-    structure, given = Structure(states, order, start, drop_last), {}
+    structure = Structure(states, order, start, drop_last)
+    given: Params = {}
     _add_chain(structure, given, arguments)
     if "sojourn" in arguments:
         structure.stays = Stays(
@@ -239,7 +240,7 @@ def _add_chain(structure: Structure, given: Params, arguments: Mapping[str, Any]
     )
     if embedded and transition is not None:
         matrix = parameter.shaped(transition)
-        for i in np.flatnonzero(matrix.diagonal()):
+        for i in np.flatnonzero(matrix.diagonal()).tolist():
             raise ValueError(
                 f"{parameter.label((i, i))} is {matrix[i, i]:g}, but the diagonal of an embedded "
                 "matrix must be 0: the sojourn law decides how long a stay lasts, and transition "

@@ -41,7 +41,7 @@ class Emission(Family):
         """The points for `log_density`, one per time step, NaN where nothing is observed."""
         x = sequences.numbers(column)
         possible = self.supports(x)
-        outside = [] if np.all(possible) else np.flatnonzero(~possible & ~np.isnan(x))
+        outside: Any = [] if np.all(possible) else np.flatnonzero(~possible & ~np.isnan(x))
         if len(outside):
             shown = "; ".join(
                 f"{x[t]:g} at {sequences.locate_value(t, column)}" for t in outside[:3]
