@@ -109,6 +109,8 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
             return "tuple", *value
         case list():
             return "list", *value
+        case np.ndarray():
+            return "array", pd.Index(value.ravel(), tupleize_cols=False), value.shape
         case Mapping():
             return "dict", *value.items()
         case pd.DataFrame():
@@ -172,6 +174,7 @@ def _table(index: pd.Index, names: list[Any], columns: list[pd.Index]) -> pd.Dat
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
+    "array": lambda flat, shape: flat.to_numpy().reshape(shape),
     "dict": lambda *pairs: dict(pairs),
     "table": _table,
     "levels": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),

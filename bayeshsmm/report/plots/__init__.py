@@ -1,0 +1,1 @@
+"""Plots of a fit, a posterior or both. Each returns a Matplotlib figure."""

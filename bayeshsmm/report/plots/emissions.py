@@ -1,0 +1,130 @@
+"""The emission laws over the data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.patches import Patch
+
+from bayeshsmm.families import NUMPY, emission
+from bayeshsmm.families.constraints import wrapped
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import Sample, covariate_rows, distinct_rows
+from bayeshsmm.models.emissions import EmissionPart
+from bayeshsmm.models.likelihood import quietly
+from bayeshsmm.models.structure import Structure
+from bayeshsmm.report.colours import state_colours
+from bayeshsmm.report.plots import canvas
+from bayeshsmm.report.plots.series import data_columns, smoothed
+from bayeshsmm.report.results import Result, models_of, sample_for
+
+_GRID_POINTS = 200
+#: A law that varies with covariates or context is averaged over at most this many of them.
+_MOST_SETTINGS = 256
+
+
+def plot_emissions(
+    *results: Result,
+    data: Any = None,
+    known_states: Any = None,
+    covariates: Any = None,
+    figure: FigureBase | None = None,
+) -> Any:
+    """Plot a histogram of each column under each state's emission law and their sum.
+
+    Each law is weighted by its state's share of the observations. A law that depends on
+    covariates or on earlier symbols is averaged over those in the data. The arguments are those of
+    `plot_states`.
+    """
+    methods = canvas.by_method(results)
+    structure = canvas.first_model(methods).structure
+    if structure.emissions is None:
+        raise ValueError("An observed chain has no emissions. Use plot_states or plot_sojourn.")
+    sample = sample_for(next(iter(methods.values())), data, known_states, covariates)
+    columns, parts = data_columns(structure, sample.sequences), structure.emissions.parts
+    weights = {method: smoothed(result, sample) for method, result in methods.items()}
+    figure, axes = canvas.panels(figure, len(columns), height=3.4)
+    colours = [*state_colours(len(structure.states)), canvas.INK]
+    for column, (name, values, symbols) in enumerate(columns):
+        ax, part = axes[column, 0], parts[0 if parts[0].family.vector else column]
+        ax.set_xlabel(canvas.text(name))
+        if np.isnan(values).all():
+            continue
+        grid = _draw_histogram(ax, part.family, values[~np.isnan(values)], symbols)
+        for k, (method, result) in enumerate(methods.items()):
+            laws = _weighted_laws(result, sample, part, column, grid, weights[method])
+            x, style = grid, {"linestyle": canvas.LINES[method]}
+            if symbols is not None:
+                x, style = grid + 0.2 * (k - (len(methods) - 1) / 2), canvas.point_style(method)
+            for law, colour in zip([*laws, laws.sum(0)], colours, strict=True):
+                ax.plot(x, law, color=colour, **style)
+    keys = [(Patch(color="0.87"), "data"), *canvas.state_keys(structure.states)]
+    only_symbols = all(symbols is not None for _, _, symbols in columns)
+    sums = (canvas.point_keys if only_symbols else canvas.method_keys)(methods)
+    canvas.legend(figure, keys + [(key, f"sum, {method}") for key, method in sums])
+    return figure
+
+
+def _draw_histogram(ax: Axes, family: Any, values: Array, symbols: Any) -> Array:
+    """Draw the data, and return the points at which to draw the laws."""
+    ax.set_ylabel("probability" if family.discrete else "density")
+    if symbols is not None:
+        grid = np.arange(len(symbols), dtype=float)
+        ax.bar(grid, np.bincount(values.astype(int), None, len(grid)) / len(values), color="0.87")
+        canvas.whole_ticks(ax.xaxis, symbols, min(len(symbols) + 1, 20))
+        return grid
+    values = wrapped(values) if isinstance(family, emission.VonMises) else values
+    # A few far outliers would squeeze all else into one bar.
+    inner = np.quantile(values, [0.01, 0.99])
+    reach = np.ptp(inner) or np.ptp(values) or 1.0
+    low, high = max(values.min(), inner[0] - reach), min(values.max(), inner[1] + reach)
+    bars = int(np.clip(2 * len(values) ** 0.4, 10, 80))
+    grid, edges = np.linspace(low, high, _GRID_POINTS), np.histogram_bin_edges([low, high], bars)
+    if family.discrete:
+        step = max((high - low + 1) // bars, 1)
+        grid, edges = np.unique(grid.round()), np.arange(low - 0.5, high + step, step)
+    heights = np.histogram(values, edges)[0] / np.diff(edges) / len(values)
+    ax.stairs(heights, edges, fill=True, color="0.87")
+    return grid
+
+
+def _settings(
+    structure: Structure, sample: Sample, part: EmissionPart, column: int, weights: Array
+) -> tuple[Array, dict[str, Array], Array]:
+    """The distinct contexts and covariates: first words [R], design matrices and weights [R, S]."""
+    encoded = part.family.encode(sample.sequences, part.column)
+    encoded = encoded[:, column] if part.family.vector else encoded
+    seen = np.flatnonzero(~np.isnan(encoded))
+    contexts = np.zeros(len(seen))
+    if part.family.memory:
+        contexts = encoded[seen] - encoded[seen] % len(part.family.symbols)
+    designs = {k: v for k, v in structure.designs.items() if k in part.names.values()}
+    rows, matrices = covariate_rows(designs, sample.covariates)
+    rows = np.zeros(len(seen), int) if rows is None else rows[seen]
+    setting, first = distinct_rows([contexts, rows], len(seen))
+    summed = pd.DataFrame(weights[seen]).groupby(setting).sum().to_numpy() / len(seen)
+    kept = np.random.default_rng(0).permutation(len(first))[:_MOST_SETTINGS]
+    shares = summed[kept] * summed.sum(0) / np.maximum(summed[kept].sum(0), 1e-300)
+    return contexts[first[kept]], {k: v[rows[first[kept]]] for k, v in matrices.items()}, shares
+
+
+@quietly
+def _weighted_laws(
+    result: Result, sample: Sample, part: EmissionPart, column: int, grid: Array, weights: Array
+) -> Array:
+    """[S, grid] each state's density times its share of the data, averaged over draws."""
+    models = models_of(result, canvas.PASS_DRAWS)
+    structure, total = models[0].structure, 0.0
+    contexts, matrices, shares = _settings(structure, sample, part, column, weights)
+    x = (grid[:, None] + contexts).ravel()
+    if part.family.vector:  # the other channels are missing, and so summed out
+        x = np.where(np.arange(sample.sequences.values.shape[1]) == column, x[:, None], np.nan)
+    x = part.points(x).x
+    matrices = {name: np.tile(matrix, (len(grid), 1)) for name, matrix in matrices.items()}
+    for model in models:
+        values = structure.expand(NUMPY, model.values(), matrices, part.names.values())
+        total = total + np.exp(part.family.log_density(NUMPY, x, **part.by_state(values)))
+    density = np.reshape(total, (len(structure.states), len(grid), -1)) / len(models)
+    return np.einsum("sgr,rs->sg", density, shares)

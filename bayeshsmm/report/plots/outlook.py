@@ -1,0 +1,99 @@
+"""The forecast, after the end of the data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+
+from bayeshsmm.families.family import whole_number
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.report.colours import state_colours
+from bayeshsmm.report.plots import canvas
+from bayeshsmm.report.plots.series import data_columns, draw_shares, one_sequence, smoothed
+from bayeshsmm.report.prediction import forecast
+from bayeshsmm.report.results import Result, sample_for
+
+
+def plot_forecast(
+    *results: Result,
+    horizon: int,
+    history: int | None = None,
+    data: Any = None,
+    known_states: Any = None,
+    covariates: Any = None,
+    future_covariates: Any = None,
+    sequence: Any = None,
+    prob: float = 0.95,
+    figure: FigureBase | None = None,
+) -> Any:
+    """Plot the end of a series and its forecast, above the probabilities of the states.
+
+    `history` is the number of past steps shown, by default twice the horizon. A column of symbols
+    is shown by the probability of each. The other arguments are those of `forecast` and
+    `plot_states`; `future_covariates` is one table, for the sequence shown.
+    """
+    methods = canvas.by_method(results)
+    whole = sample_for(next(iter(methods.values())), data, known_states, covariates)
+    sample, index, title = one_sequence(whole, sequence)
+    structure, outlooks = canvas.first_model(methods).structure, {}
+    for method, result in methods.items():
+        found = forecast(result, sample, horizon, prob=prob, future_covariates=future_covariates)
+        outlooks[method] = found.isel(sequence=0, missing_dims="ignore")
+    shown = 2 * horizon if history is None else whole_number("history", history, 1)
+    past, columns = slice(-shown, None), data_columns(structure, sample.sequences)
+    heights = [2.0] * len(columns) + [1.0] * len(methods)
+    canvas.check_panels(len(heights))
+    figure = canvas.new_figure(figure, 9, sum(heights) + 1.2)
+    axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    x = canvas.along(axes[-1], _continued(index[past], next(iter(outlooks.values()))))
+    parts = structure.emissions.parts if structure.emissions else []
+    for column, (name, values, symbols) in enumerate(columns):
+        ax, part = axes[column], parts[0 if parts[0].family.vector else column]
+        ax.set_ylabel(canvas.text(name, 20))
+        if hasattr(part.family, "symbols"):
+            _draw_symbols(ax, x, values[past], symbols, part.key, outlooks)
+            continue
+        ax.plot(x[:-horizon], values[past], ".-", color=canvas.INK, linewidth=0.6, markersize=4)
+        names = [f"{part.key or 'observation'}_{end}" for end in ("mean", "lower", "upper")]
+        for method, outlook in outlooks.items():
+            curve = outlook[names].isel(channel=column, missing_dims="ignore").to_dataarray()
+            if symbols is not None:  # the interval of a yes or no says nothing
+                curve = curve.where(curve["variable"] == names[0])
+            canvas.draw_band(ax, x[-horizon:], curve.to_numpy(), method, canvas.INK)
+    for ax, (method, outlook) in zip(axes[len(columns) :], outlooks.items(), strict=True):
+        before = smoothed(methods[method], sample)[past]
+        shares = np.vstack([before, outlook["state_probability"]])
+        draw_shares(ax, x, shares, state_colours(len(structure.states)))
+        ax.set_ylabel(method)
+    for ax in axes:
+        canvas.tidy(ax).axvline(x[-horizon - 1 :][:2].mean(), color=canvas.INK, linewidth=0.8)
+    axes[0].set_title(title, fontsize="medium", loc="left")
+    banded = any(symbols is None for _, _, symbols in columns)
+    lines = canvas.method_keys(methods, prob if banded else None) if columns else []
+    canvas.legend(figure, canvas.state_keys(structure.states) + lines)
+    return figure
+
+
+def _continued(past: pd.Index, outlook: xr.Dataset) -> pd.Index:
+    """The user's labels where the forecast continues them, and else steps from the last."""
+    if "time" in outlook.coords:
+        return past.append(outlook["time"].variable.to_index()).rename(past.name)
+    return pd.RangeIndex(1 - len(past), outlook.sizes["step"] + 1, name="steps ahead")
+
+
+def _draw_symbols(
+    ax: Axes, x: Array, codes: Array, symbols: Any, key: str | None, outlooks: dict[str, xr.Dataset]
+) -> None:
+    """A row for each symbol, in which a disc's area is its probability."""
+    ax.scatter(x[: len(codes)], codes, s=40, color=canvas.INK, linewidths=0)
+    for k, (method, outlook) in enumerate(outlooks.items()):
+        law = outlook[f"{key}_symbol_probability" if key else "symbol_probability"].to_numpy()
+        rows = np.arange(len(symbols)) + 0.25 * (k - (len(outlooks) - 1) / 2)
+        face = canvas.INK if method == "posterior" else "w"
+        across, up = np.meshgrid(x[len(codes) :], rows, indexing="ij")
+        ax.scatter(across, up, s=40 * law, facecolors=face, edgecolors=canvas.INK, linewidths=0.5)
+    canvas.whole_ticks(ax.yaxis, symbols, min(len(symbols) + 1, 10))
+    ax.set_ylim(-0.5, len(symbols) - 0.5)

@@ -1,0 +1,58 @@
+"""Forecasts from a fit or a posterior."""
+
+from typing import Any
+
+import xarray as xr
+
+from bayeshsmm.models.forecasting import forecast_mixture
+from bayeshsmm.report.results import Result, check_result, models_of, sample_for
+
+
+def forecast(
+    result: Result,
+    data: Any = None,
+    horizon: int | None = None,
+    *,
+    prob: float = 0.95,
+    draws: int | None = 400,
+    known_states: Any = None,
+    covariates: Any = None,
+    future_covariates: Any = None,
+) -> xr.Dataset:
+    """Forecast the states, the observations and the rest of the present stay.
+
+    For a posterior it is the mixture of the exact forecasts under its draws, so it includes the
+    uncertainty of the parameters. For a fit it is that of the model at the estimates.
+
+    Parameters
+    ----------
+    result
+        A fit, a posterior or a model with values.
+    data : optional
+        The series so far. By default the one that was fitted. It does not update the parameters.
+    horizon : int
+        The number of steps ahead.
+    prob : float
+        The probability of the interval of each observation.
+    draws : int or None
+        The number of evenly spaced draws to use; None for all.
+    known_states, covariates : optional
+        Aligned with `data`.
+    future_covariates : DataFrame, optional
+        For a model with formulas, a row for each step ahead.
+
+    Returns
+    -------
+    Dataset
+        As a model's `forecast` returns it.
+    """
+    check_result(result)
+    if horizon is None:
+        raise TypeError("Say how many steps to forecast, as in forecast(fit, horizon=10).")
+    return forecast_mixture(
+        models_of(result, draws),
+        sample_for(result, data, known_states, covariates),
+        horizon,
+        prob=prob,
+        future_covariates=future_covariates,
+    )

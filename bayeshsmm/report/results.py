@@ -1,0 +1,163 @@
+"""Models, fits and posteriors seen in one way: as sets of values, with their data."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayeshsmm.bayes import posterior
+from bayeshsmm.data.symbols import listed
+from bayeshsmm.families import Angle, Count
+from bayeshsmm.families.constraints import wrapped
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle import MLEFit
+from bayeshsmm.models import Model
+from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.labels import Symmetry, relabelled
+from bayeshsmm.models.packing import sample_to_dataset
+from bayeshsmm.models.parameter import Params
+
+#: A model with values, a maximum-likelihood fit, or a posterior.
+Result = Model | MLEFit | xr.DataTree
+
+
+def is_posterior(result: Any) -> bool:
+    return isinstance(result, xr.DataTree) and "posterior" in result.children
+
+
+def check_result(result: Any) -> None:
+    if not (isinstance(result, Model | MLEFit) or is_posterior(result)):
+        raise TypeError(
+            "This needs what fit_mle or fit_posterior returns for a model of this package, but "
+            f"was given a {type(result).__name__}. Pass data by name, as data=."
+        )
+
+
+def unwrapped(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
+    """The same directions, within π of their circular mean."""
+    centre = np.angle(np.exp(1j * angles).mean(axis, keepdims=True))
+    return centre + wrapped(angles - centre)
+
+
+def _continuous(model: Model, draws: Params) -> Params:
+    """Draws with no jump where an angle passes π."""
+    parameters = model.structure.parameters
+    return {
+        name: unwrapped(value) if isinstance(parameters[name].constraint, Angle) else value
+        for name, value in draws.items()
+    }
+
+
+def models_at(model: Model, draws: Params) -> list[Any]:
+    """A model for each set of values along the leading axis."""
+    draws = _continuous(model, draws)
+    sets = zip(*draws.values(), strict=True)
+    return [model.holding(dict(zip(draws, values, strict=True))) for values in sets]
+
+
+def models_of(result: Result, draws: int | None) -> list[Any]:
+    """The one model of a fit, or those at evenly spaced draws of a posterior."""
+    if isinstance(result, xr.DataTree):
+        return models_at(posterior.model_of(result), posterior.draws_of(result, draws))
+    return [central_model(result)]
+
+
+def central_model(result: Result) -> Any:
+    """The model at the estimates, or at the posterior means."""
+    check_result(result)
+    if not isinstance(result, xr.DataTree):
+        return result.model if isinstance(result, MLEFit) else result
+    model, means = posterior.model_of(result), {}
+    for name, value in _continuous(model, posterior.draws_of(result)).items():
+        whole = isinstance(model.structure.parameters[name].constraint, Count)
+        # The largest bound drawn allows every stay that any draw allows.
+        means[name] = value.max(0) if whole else value.mean(0)
+    return model.holding(means)
+
+
+def sample_for(result: Result, data: Any, known_states: Any, covariates: Any) -> Sample:
+    """The data given, checked; or else those that were fitted."""
+    if data is not None:
+        return central_model(result).read(data, known_states, covariates)[1]
+    if isinstance(result, Model):
+        raise ValueError("A model holds no data. Pass them as data=, or pass a fit.")
+    if known_states is not None or covariates is not None:
+        raise ValueError("known_states and covariates belong to data=. Pass the data as well.")
+    return result.sample if isinstance(result, MLEFit) else posterior.sample_of(result)
+
+
+def paired(mle: MLEFit, idata: xr.DataTree) -> tuple[MLEFit, xr.DataTree]:
+    """The two with the same meaning for each state. Neither argument is changed.
+
+    The posterior follows the fit, except where priors tell its states apart.
+    """
+    _check_same_model(mle.model, idata)
+    if not posterior.has_model(idata):
+        idata = _with_model(mle, idata)
+    if len(set(json.loads(idata["posterior"].attrs[posterior.PRIOR_CLASSES]))) > 1:
+        mle = _following(mle, central_model(idata).values())
+    return mle, posterior.aligned(idata, mle.model.values())
+
+
+def _check_same_model(model: Model, idata: xr.DataTree) -> None:
+    draws, remedy = idata["posterior"].dataset, "Fit the same model to the same data both ways."
+    own = posterior.has_model(idata)
+    if own and type(other := posterior.model_of(idata)) is not type(model):
+        raise ValueError(
+            f"The fit is of a {type(model).__name__} and the posterior of a "
+            f"{type(other).__name__}. {remedy}"
+        )
+    extra = set(other.structure.parameters) - set(model.params) if own else ()
+    for name in extra:
+        raise ValueError(f"The posterior has a parameter {name} that the fit lacks. {remedy}")
+    for name, parameter in model.structure.parameters.items():
+        if name not in draws:
+            if own or parameter.free.any():
+                raise ValueError(f"The posterior has no draws of {name}. {remedy}")
+            continue
+        for dim, labels in parameter.coords.items():
+            found = draws.get_index(dim) if dim in draws[name].dims else []
+            if list(map(str, found)) != list(map(str, labels)):
+                raise ValueError(
+                    f"Along {dim}, {name} has {listed(labels)} in the fit but "
+                    f"{listed(found) or 'nothing'} in the posterior. {remedy}"
+                )
+
+
+def _with_model(mle: MLEFit, idata: xr.DataTree) -> xr.DataTree:
+    """What `pm.sample` drew from `build_model`, as `fit_posterior` would hold it."""
+    structure, found = mle.model.structure, idata["posterior"]
+    chains, draws = found.sizes["chain"], {}
+    for name, parameter in structure.parameters.items():
+        value = mle.model.params[name]
+        if name in found:
+            value = found[name].transpose("chain", "draw", *parameter.dims).to_numpy()
+        value = np.broadcast_to(value, (chains, found.sizes["draw"], *parameter.shape))
+        draws[name] = value.reshape(-1, *parameter.shape)
+    attrs = {
+        posterior.MODEL: json.dumps(mle.model.to_dict()),
+        posterior.PRIOR_CLASSES: json.dumps([0] * len(structure.states)),
+    }
+    groups = {
+        "posterior": posterior.as_dataset(structure, draws, chains).assign_attrs(attrs),
+        posterior.SAMPLE: sample_to_dataset(mle.sample),
+    }
+    return xr.DataTree.from_dict(groups)
+
+
+def _following(mle: MLEFit, reference: Params) -> MLEFit:
+    """The same maximum, with its states relabelled to be closest to `reference`."""
+    structure, params = mle.model.structure, mle.model.values()
+    if structure.emissions is None:
+        return mle
+    symmetry = Symmetry(structure, params, mle.sample.known)
+    order = symmetry.matching({k: v[None] for k, v in params.items()}, reference)[0]
+    if (order == np.arange(len(order))).all():
+        return mle
+    return dataclasses.replace(
+        mle,
+        model=mle.model.holding(relabelled(structure, params, order)),
+        collapsed=tuple(np.flatnonzero(np.isin(order, mle.collapsed)).tolist()),
+    )
