@@ -15,12 +15,44 @@ from bayeshsmm.mle import (
     likelihood_ratio_test,
     select,
 )
-from bayeshsmm.models import HMM, HSMM, MarkovChain, SemiMarkovChain
+from bayeshsmm.models import (
+    HMM,
+    HSMM,
+    MarkovChain,
+    SemiMarkovChain,
+    convolution_power,
+    convolve,
+    count_stays,
+    count_transitions,
+    empirical_estimates,
+)
 
 __version__ = "0.1.0"
 
 # These bring in PyMC, ArviZ, xarray or Matplotlib, and so load on first use.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "HiddenSemiMarkov": "bayes.distribution",
+    "build_model": "bayes.builder",
+    "fit_posterior": "bayes.fit",
+    "priors_of": "bayes.posterior",
+    "check_spells": "report.spell_check",
+    "compare_estimates": "report.comparison",
+    "forecast": "report.prediction",
+    "interval": "report.intervals",
+    "load": "report.saving",
+    "save": "report.saving",
+    "plot_effect": "report.plots.laws",
+    "plot_emissions": "report.plots.emissions",
+    "plot_estimates": "report.plots.estimates",
+    "plot_forecast": "report.plots.outlook",
+    "plot_kernel": "report.plots.laws",
+    "plot_reliability": "report.plots.laws",
+    "plot_residuals": "report.plots.checks",
+    "plot_search": "report.plots.checks",
+    "plot_sojourn": "report.plots.laws",
+    "plot_spells": "report.plots.checks",
+    "plot_states": "report.plots.series",
+}
 
 __all__ = [
     "HMM",
@@ -30,8 +62,13 @@ __all__ = [
     "MarkovChain",
     "SemiMarkovChain",
     "asymptotic_covariance",
+    "convolution_power",
+    "convolve",
+    "count_stays",
+    "count_transitions",
     "datasets",
     "emission",
+    "empirical_estimates",
     "families",
     "fisher_information",
     "fit_mle",

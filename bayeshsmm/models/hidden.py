@@ -14,15 +14,20 @@ from bayeshsmm.families import Emission
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.forecasting import Forecasting, Tracker
+from bayeshsmm.models.forecasting.sweeps import Sweep
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.model import Model, Seed
+from bayeshsmm.models.model import Seed
 from bayeshsmm.models.stays import Sojourns
+from bayeshsmm.models.theory.arrays import MOST_VALUES
+from bayeshsmm.models.theory.hidden import HiddenTheory
+from bayeshsmm.models.theory.long_run import geometric_arguments
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class HiddenModel(Model):
+class HiddenModel(HiddenTheory, Forecasting):
     """A chain seen only through its emissions.
 
     Methods that take data also take `known_states`, shaped like the data and missing where the
@@ -97,6 +102,51 @@ class HiddenModel(Model):
         paths = engine.sample_paths(*arguments, filtered, draws, np.random.default_rng(random_seed))
         labels = as_labels(self.structure.states, paths)
         return xr.DataArray(labels, time_coords(sequences.index), ("draw", "time"), "state")
+
+    def track(
+        self, data: Any = None, *, known_states: Any = None, covariates: Any = None
+    ) -> Tracker:
+        """A filter that has seen `data`, if any, and goes on with ``tracker.update(new)``."""
+        tracker = Tracker(self)
+        if data is not None:
+            tracker.update(data, known_states=known_states, covariates=covariates)
+        return tracker
+
+    def log_forward(
+        self, data: Any, *, known_states: Any = None, covariates: Any = None
+    ) -> pd.DataFrame:
+        """log P(the data up to t, state at t), shaped like `filter`."""
+        likelihood, params = self.bind(data, known_states, covariates)
+        return self._by_state(likelihood, Sweep(likelihood, params).log_forward())
+
+    def log_backward(
+        self, data: Any, *, known_states: Any = None, covariates: Any = None
+    ) -> pd.DataFrame:
+        """log P(the data after t | state at t), so that with `log_forward` it gives `smooth`.
+
+        In an HSMM it is also given the data up to t, which tell the age of the stay, and is -inf
+        for a state that those exclude.
+        """
+        likelihood, params = self.bind(data, known_states, covariates)
+        return self._by_state(likelihood, Sweep(likelihood, params).log_backward())
+
+    def smooth_pairs(
+        self, data: Any, *, known_states: Any = None, covariates: Any = None
+    ) -> "xr.DataArray":
+        """P(state at t, next_state at t + 1 | all the data), for all but a sequence's last t."""
+        import xarray as xr
+
+        likelihood, params = self.bind(data, known_states, covariates)
+        sequences, states = likelihood.sample.sequences, label_index(self.structure.states)
+        steps = np.delete(np.arange(len(sequences.values)), sequences.ends - 1)
+        if (size := len(steps) * len(states) ** 2) > MOST_VALUES:
+            raise ValueError(
+                f"The pairs would need {size:,} values ({size * 8 / 2**30:.3g} GiB); the limit is "
+                f"{MOST_VALUES:,}. Work on the data in parts."
+            )
+        pairs = Sweep(likelihood, params).pairwise(steps)
+        coords = time_coords(sequences.index[steps]).assign(state=states, next_state=states)
+        return xr.DataArray(pairs, coords, ("time", "state", "next_state"), "probability")
 
 
 def time_coords(index: pd.Index) -> "xr.Coordinates":
@@ -175,6 +225,10 @@ class HSMM(HiddenModel):
         """The sojourn family, or the dict of them, with the current values."""
         return self._family("sojourn")
 
+    def to_hmm(self, max_duration: int | None = None) -> "HMM":
+        """The equivalent HMM, whose states ``"state:age"`` are those of `age_transition`."""
+        return HMM(**self._by_age_arguments(max_duration))
+
 
 class HMM(HiddenModel):
     """A hidden Markov model. The arguments are those of `HSMM`, with no `sojourn`.
@@ -200,3 +254,10 @@ class HMM(HiddenModel):
             fixed=fixed,
             formulas=formulas,
         )
+
+    def to_semi_markov(self) -> HSMM:
+        """The same model as an HSMM, with geometric stays and an embedded matrix."""
+        emissions = {k: v for k, v in self._params.items() if k.startswith("emission_")}
+        designs = self.structure.designs_of(emissions=True)
+        model = HSMM(**geometric_arguments(self), emission=self.emission, formulas=designs)  # type: ignore[arg-type]
+        return model.with_params(**emissions)

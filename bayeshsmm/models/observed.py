@@ -1,5 +1,6 @@
 """Markov and semi-Markov chains whose states are the data."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,15 @@ from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels
 from bayeshsmm.families import Sojourn
 from bayeshsmm.families.emission.symbols import found_labels
-from bayeshsmm.models.model import Model, Seed
+from bayeshsmm.models.forecasting import Forecasting
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.model import Seed
 from bayeshsmm.models.stays import Sojourns
+from bayeshsmm.models.theory import Theory
+from bayeshsmm.models.theory.long_run import geometric_arguments
 
 
-class ObservedModel(Model):
+class ObservedModel(Theory, Forecasting):
     """A chain that is seen directly. Missing states are summed out."""
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
@@ -70,6 +75,22 @@ class SemiMarkovChain(ObservedModel):
     def sojourn(self) -> Sojourns:
         """The sojourn family, or the dict of them, with the current values."""
         return self._family("sojourn")
+
+    def approached_loglik(self, data: Any, *, covariates: Any = None) -> float:
+        """The log of the approached likelihood: that of the completed stays alone.
+
+        It has no term for the first state or the last stay, whatever `initial`, `first` and
+        `last` are (equation 1.7 of the thesis). `loglik` is the exact one.
+        """
+        model, sample = self.read(data, None, covariates)
+        structure = dataclasses.replace(
+            model.structure,
+            start=engine.FRESH,
+            drop_last=True,
+            natural={k: v for k, v in model.structure.natural.items() if k != "initial"},
+        )
+        params = model.values(("transition", "sojourn_"))
+        return float(Likelihood(structure, sample).per_sequence(params).sum())
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
         changes, given = super()._decided_by(sequences), self._arguments["sojourn"]
@@ -134,3 +155,7 @@ class MarkovChain(ObservedModel):
     @property
     def order(self) -> int:
         return self._arguments["order"]
+
+    def to_semi_markov(self) -> SemiMarkovChain:
+        """The same chain of order 1, with geometric stays and an embedded matrix."""
+        return SemiMarkovChain(**geometric_arguments(self))

@@ -1,0 +1,261 @@
+"""Forecasts of states, observations and the present stay, averaged over sets of values."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm.data import Sequences, read_covariates
+from bayeshsmm.data.symbols import label_index, listed
+from bayeshsmm.families import NUMPY, emission
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.emissions import EmissionPart
+from bayeshsmm.models.forecasting import mixtures
+from bayeshsmm.models.forecasting.recursions import Hazards, look_ahead
+from bayeshsmm.models.forecasting.sweeps import Sweep, continued
+from bayeshsmm.models.model import Model
+from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.structure import Structure
+from bayeshsmm.models.theory.arrays import checked_horizon
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Present(NamedTuple):
+    """Where one sequence stands; the fields are arguments of `look_ahead`."""
+
+    hazards: Hazards
+    laws: Array
+    ages: Array
+
+
+def forecast_mixture(
+    models: Sequence[Model],
+    data: Any,
+    horizon: int,
+    *,
+    prob: float = 0.95,
+    known_states: Any = None,
+    covariates: Any = None,
+    future_covariates: Any = None,
+) -> "xr.Dataset":
+    """The forecast when each of `models` is equally likely, as draws from a posterior are.
+
+    The models are one model at different values. Intervals are those of the mixture. The other
+    arguments and the result are as for the models' `forecast`.
+    """
+    if not len(models):
+        raise ValueError("models is empty. Give one or more.")
+    model, sample = models[0].read(data, known_states, covariates)
+    structure, sequences = model.structure, sample.sequences
+    if any(type(other) is not type(model) or other.states != models[0].states for other in models):
+        raise ValueError("The models differ in kind or states. Make them with with_params.")
+    if sequences.lengths.min() < structure.order:
+        raise ValueError(f"A forecast at this order needs {structure.order} points per sequence.")
+    request = Request(structure, horizon, prob, future_covariates, sequences.keys, len(models))
+    likelihood = continued(structure, sample, horizon, request.future)
+    last = _last_symbols(structure, sequences)
+    for other in models:
+        params = (
+            other.values() if model is models[0] else model.with_params(**other.params).values()
+        )
+        sweep = Sweep(likelihood.copy(), params, messages=True)
+        presents = [
+            Present(
+                sweep.hazards, sweep.laws[at], sweep.ages_at_end(slice(at.start, at.stop - horizon))
+            )
+            for at in sweep.spans
+        ]
+        request.add(params, presents, last)
+    labels = sequences.row_labels
+    return request.result(
+        labels[max(begin, end - 10) : end]
+        for begin, end in zip(sequences.starts, sequences.ends, strict=True)
+    )
+
+
+def symbol_codes(part: EmissionPart, sequences: Sequences) -> Array:
+    """A column of symbols as positions in the alphabet, without their contexts."""
+    return emission.Categorical.encode(part.family, sequences, part.column)  # type: ignore[arg-type]
+
+
+def _last_symbols(structure: Structure, sequences: Sequences) -> dict[int, Array]:
+    """[sequences, order] the codes that end each sequence, for each column with a memory."""
+    found = {}
+    for part in structure.emissions.parts if structure.emissions else []:
+        if part.family.memory:
+            at = sequences.ends[:, None] + np.arange(-part.family.memory, 0)
+            codes = symbol_codes(part, sequences)[np.maximum(at, 0)]
+            found[part.column] = np.where(at < sequences.starts[:, None], np.nan, codes)
+    return found
+
+
+class Request:
+    """Gathers the outlook under each set of values, and labels their mixture."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        horizon: int,
+        prob: float,
+        future_covariates: Any,
+        keys: pd.Index | None,
+        models: int = 1,
+    ) -> None:
+        if not 0 < prob < 1:
+            raise ValueError(f"prob must lie between 0 and 1, such as 0.95, but is {prob!r}.")
+        self.parts = structure.emissions.parts if structure.emissions else []
+        count, rows = 1 if keys is None else len(keys), len(structure.states) ** structure.order
+        widest = max([1, *(_table_size(part) for part in self.parts)])
+        self.horizon = checked_horizon(horizon, rows * max(count * models, widest), least=1)
+        self.structure, self.prob, self.keys = structure, prob, keys
+        self.future = _read_future(structure, future_covariates, keys, horizon)
+        designs = structure.designs_of(emissions=True)
+        self._matrices = {name: design.matrix(self.future) for name, design in designs.items()}
+        self._states: list[Array] = []  # [sequences, H, S] for each set of values
+        self._values: list[Params] = []
+        self._staying = np.zeros((count, horizon + 1, len(structure.states)))
+        self._symbols: dict[int, Any] = {}
+
+    def add(self, params: Params, presents: list[Present], last: dict[int, Array]) -> None:
+        structure, horizon = self.structure, self.horizon
+        size, rows = len(structure.states), len(structure.states) ** structure.order
+        values = structure.expand(NUMPY, params, self._matrices, structure.names_of(emissions=True))
+        silent, hazards = np.ones((horizon, rows, 1, 1)), presents[0].hazards
+
+        def by_state(hazards: Hazards) -> Array:
+            laws = [look_ahead(hazards, each.laws, each.ages, silent, 0) for each in presents]
+            return np.reshape(laws, (len(laws), horizon + 1, -1, size)).sum(2)
+
+        states = by_state(hazards)[:, 1:]
+        # Only a Markov chain's step to the same state leaves the stay unbroken.
+        targets = hazards.successor[:, None] + np.arange(hazards.jump.shape[2])
+        same = targets % size == hazards.state[:, None] % size
+        self._staying += by_state(hazards._replace(jump=np.where(same, hazards.jump, -np.inf)))
+        self._states.append(states)
+        self._values.append(values)
+        for part in self.parts:
+            if isinstance(part.family, emission.Categorical):
+                probs = values[part.names["probs"]]
+                probs = np.broadcast_to(probs, (len(states) * horizon, *probs.shape[1:]))
+                probs = probs.reshape(*states.shape, -1, probs.shape[-1])
+                if part.family.memory:
+                    law = _after_symbols(presents, probs, last[part.column])
+                else:
+                    law = np.einsum("nhs,nhsa->nha", states, probs[:, :, :, 0])
+                self._symbols[part.column] = self._symbols.get(part.column, 0.0) + law
+
+    def result(self, recent_labels: Iterable[pd.Index]) -> "xr.Dataset":
+        """`recent_labels` are the last few of each sequence's index."""
+        import xarray as xr
+
+        states, models = np.array(self._states), len(self._states)
+        staying, along = self._staying / models, ("sequence", "step")
+        ending = np.maximum(-np.diff(staying, axis=1), 0.0).swapaxes(1, 2)
+        variables: dict[str, Any] = {"state_probability": ((*along, "state"), states.mean(0))}
+        coords: dict[str, Any] = {
+            "step": np.arange(1, self.horizon + 1),
+            "state": label_index(self.structure.states),
+            "duration": np.arange(self.horizon),
+        }
+        weights = states.transpose(0, 3, 1, 2).reshape(-1, states.shape[1] * self.horizon) / models
+        for part in self.parts:
+            if part.column in self._symbols:
+                dim = "symbol" if part.key is None else f"{part.key}_symbol"
+                coords[dim] = label_index(part.family.symbols)
+                variables[f"{dim}_probability"] = (*along, dim), self._symbols[part.column] / models
+                continue
+            each = [part.by_state(values) for values in self._values]
+            params = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+            columns = [
+                mixtures.summary(*column, weights, self.prob)
+                for column in mixtures.marginals(part.family, params)
+            ]
+            channels = {"channel": part.family.channels} if part.family.vector else {}
+            coords |= {dim: label_index(labels) for dim, labels in channels.items()}
+            shape = (*states.shape[1:3], *map(len, channels.values()))
+            for name in columns[0]:
+                table = np.column_stack([column[name] for column in columns]).reshape(shape)
+                variables[f"{part.key or 'observation'}_{name}"] = (*along, *channels), table
+        variables |= {
+            "remaining_stay": (("sequence", "duration"), ending.sum(1)),
+            "remaining_stay_by_state": (("sequence", "state", "duration"), ending),
+            "stay_continues": (along, staying[:, 1:].sum(2)),
+        }
+        forecast = xr.Dataset(variables, coords, {"prob": self.prob})
+        times = [following(labels, self.horizon) for labels in recent_labels]
+        if self.keys is None:
+            forecast = forecast.isel(sequence=0)
+            return forecast if times[0] is None else forecast.assign_coords(time=("step", times[0]))
+        if all(time is not None for time in times):
+            forecast = forecast.assign_coords(time=(along, np.array(times)))
+        return forecast.assign_coords(sequence=("sequence", self.keys.to_flat_index().rename(None)))
+
+
+def _table_size(part: EmissionPart) -> int:
+    family = part.family
+    return len(family.symbols) ** (family.memory + 1) if family.memory else 1
+
+
+def _after_symbols(presents: list[Present], probs: Array, last: Array) -> Array:
+    """[sequences, H, A] the law of symbols that depend on those before them."""
+    size, order = probs.shape[-1], last.shape[1]
+    if np.isnan(last).any():
+        raise ValueError(
+            f"Markov emissions are conditioned on the last {order} symbol(s), but a sequence ends "
+            "without them. Drop the missing values at its end, and lengthen the horizon."
+        )
+    contexts = last @ size ** np.arange(order)[::-1]
+    joint = [
+        look_ahead(*present, np.array(table, order="C"), int(context))[1:].sum(1)
+        for present, table, context in zip(presents, probs, contexts, strict=True)
+    ]
+    return np.reshape(joint, (*probs.shape[:2], -1, size)).sum(2)
+
+
+def _read_future(
+    structure: Structure, given: Any, keys: pd.Index | None, horizon: int
+) -> pd.DataFrame | None:
+    variables = [name for design in structure.designs.values() for name in design.variables]
+    if given is not None and not structure.designs:
+        raise ValueError("future_covariates were given, but the model has no formulas=.")
+    if given is None and variables:
+        raise ValueError(
+            f"The formulas need {listed(dict.fromkeys(variables))} ahead as well. Pass "
+            f"future_covariates=, a DataFrame with a row for each of the {horizon} steps."
+        )
+    if not structure.designs:
+        return None
+    count = 1 if keys is None else len(keys)
+    if isinstance(given, pd.DataFrame) and len(given) == horizon:
+        given = [given] * count  # one future for all the sequences
+    elif keys is not None and hasattr(given, "groups"):
+        given = dict(iter(given))
+    if isinstance(given, dict) and keys is not None:
+        absent = [key for key in keys if key not in given]
+        if absent:
+            raise ValueError(f"future_covariates has no table for the sequences {listed(absent)}.")
+        given = [given[key] for key in keys]
+    try:
+        return read_covariates(given, None, variables, [horizon] * count)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"Cannot read future_covariates, which need {horizon} rows per sequence. {error}"
+        ) from None
+
+
+def following(labels: pd.Index, horizon: int) -> Any:
+    """The labels that continue an index, or None if it has no regular step."""
+    if not len(labels):
+        return None
+    if isinstance(labels, pd.PeriodIndex):
+        return pd.period_range(labels[-1] + 1, periods=horizon)
+    if isinstance(labels, pd.DatetimeIndex):
+        frequency = labels.freq or pd.DatetimeIndex(labels, freq="infer").freq
+        return frequency and pd.date_range(labels[-1], periods=horizon + 1, freq=frequency)[1:]
+    if labels.dtype.kind not in "iumf":
+        return None
+    steps = np.unique(np.diff(labels)) if len(labels) > 1 else [1] * (labels.dtype.kind == "i")
+    return labels[-1] + steps[0] * np.arange(1, horizon + 1) if len(steps) == 1 else None

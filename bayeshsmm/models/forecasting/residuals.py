@@ -1,0 +1,77 @@
+"""One-step pseudo-residuals: each observation's place in its forecast, as a normal score."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayeshsmm.data.symbols import label_index
+from bayeshsmm.families import NUMPY
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import Sample, state_codes
+from bayeshsmm.models.forecasting.mixtures import marginals
+from bayeshsmm.models.forecasting.sweeps import Sweep, continued
+from bayeshsmm.models.likelihood import Likelihood, quietly
+from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.structure import Structure
+
+#: A distribution function cannot come closer than this to 1, so both tails end here.
+_SMALLEST = 2.0**-53
+
+
+@quietly
+def residuals(
+    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+) -> pd.Series | pd.DataFrame:
+    find = _of_states if structure.emissions is None else _of_emissions
+    scores = special.ndtri(np.clip(find(structure, params, sample, rng), _SMALLEST, 1 - _SMALLEST))
+    family: Any = structure.emissions and structure.emissions.family
+    if family is None or not family.vector:
+        return pd.Series(scores[0], sample.sequences.index, name="residual")
+    columns = label_index(family.columns or range(len(scores)))
+    return pd.DataFrame(scores.T, sample.sequences.index, columns)
+
+
+def _of_emissions(
+    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+) -> list[Array]:
+    likelihood, emissions = Likelihood(structure, sample), structure.emissions
+    assert emissions is not None
+    binding, row = likelihood.binding, likelihood.binding.layout.row
+    predicted = Sweep(likelihood, params).forward.predicted.T
+    if binding.allowed is not None:
+        predicted = predicted + binding.allowed[:, row]
+    weights = special.softmax(predicted, axis=0)
+    values = structure.expand(NUMPY, params, binding.matrices, structure.names_of(emissions=True))
+    levels = []
+    for part, encoded in zip(emissions.parts, emissions.encode(sample.sequences), strict=True):
+        columns = encoded.reshape(len(row), -1).T
+        for (family, own), x in zip(
+            marginals(part.family, part.by_state(values)), columns, strict=True
+        ):
+            distinct = np.empty(row.max() + 1)
+            distinct[row] = x
+            distinct = family.without_gaps(distinct, ~np.isnan(distinct))
+            level = (weights * family.cdf(distinct, **own)[:, row]).sum(0)
+            if family.discrete:
+                mass = np.exp(family.log_density(NUMPY, distinct, **own))
+                level -= rng.random(len(row)) * (weights * mass[:, row]).sum(0)
+            levels.append(np.where(np.isnan(x), np.nan, level))
+    return levels
+
+
+def _of_states(
+    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+) -> list[Array]:
+    sequences, order, size = sample.sequences, structure.order, len(structure.states)
+    sweep = Sweep(continued(structure, sample, 1), params)
+    codes, positions = state_codes(structure, sequences), sequences.positions()
+    # The first points of a chain of higher order are drawn together, and have no forecast.
+    points = np.flatnonzero((positions >= (order if order > 1 else 0)) & ~np.isnan(codes))
+    first_step = np.repeat(np.append(0, sweep.ends[:-1]), sequences.lengths)
+    predicted = np.exp(sweep.forward.predicted[(first_step + positions - order + 1)[points]])
+    predicted = predicted.reshape(len(points), size ** (order - 1), size).sum(1)
+    seen, levels = (np.arange(len(points)), codes[points].astype(np.intp)), codes * np.nan
+    levels[points] = predicted.cumsum(1)[seen] - rng.random(len(points)) * predicted[seen]
+    return [levels]

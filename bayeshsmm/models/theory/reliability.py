@@ -1,0 +1,165 @@
+"""The law of the state over time, and the reliability of a system whose states are up or down."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayeshsmm.data.symbols import listed
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.likelihood import quietly
+from bayeshsmm.models.theory import matrices
+from bayeshsmm.models.theory.arrays import check_work, checked_horizon, named
+from bayeshsmm.models.theory.laws import survival_of
+from bayeshsmm.models.theory.long_run import LongRun
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_UNDERFLOW = 1e-290
+
+
+class Reliability(LongRun):
+    """`up` is the working state, or a list of them. Time runs from 0 to the horizon."""
+
+    def _time_left(self, horizon: int) -> Array:
+        """[S, H + 1] the mean number of steps that a semi-Markov stay lasts past its k-th."""
+        lengths, law = self._whole_laws(horizon + 1)
+        law = np.einsum("ij,ijk->ik", self._steps(), law)
+        survival = law[:, ::-1].cumsum(1)[:, ::-1][:, : horizon + 1]
+        survival[:, -1] = law @ np.maximum(lengths - horizon, 0)
+        return survival[:, ::-1].cumsum(1)[:, ::-1]
+
+    def _by_renewal(self, starts: Array | None, horizon: int, within: Array) -> Array:
+        """[H + 1, starts, S] P(Z_k = j, and `within` up to k), from a stationary start if None."""
+        laws, size = self._laws(horizon), len(within)
+        kernel = (laws.embedded * within[:, None])[..., None] * laws.pmf
+        survival, endless = survival_of(laws) * within[:, None], ~laws.embedded.any(1)
+        entries = np.zeros((horizon + 1, 1 if starts is None else len(starts), size))
+        occupied = np.zeros(entries.shape)
+        if starts is None:
+            visits = self._stationary_visits(self._steps(), "A stationary start")
+            left = self._time_left(horizon)
+            rates = within * visits / (visits @ left[:, 0])
+            occupied[:, 0] = left.T * rates
+            entries[1:, 0] = np.einsum("i,ij,ijk->kj", rates, laws.embedded, laws.survival)[:-1]
+        else:
+            entries[0] = starts
+        reach = int((survival[~endless, :-1] > _UNDERFLOW).sum(1).max(initial=0))
+        check_work(
+            horizon * reach * entries[0].size * size,
+            f"A horizon of {horizon:,} with stays of up to {reach:,} steps",
+            "Shorten the horizon; limit_distribution and mttf need none.",
+        )
+        # What an entry 1..reach steps ago, the oldest first, adds to the entries and occupancy.
+        lasting = survival[:, 1 : reach + 1].T[:, :, None] * np.diag(~endless)
+        effect = np.concatenate([kernel[..., :reach].transpose(2, 0, 1), lasting], axis=2)[::-1]
+        effect = np.where(effect > _UNDERFLOW, effect, 0.0).reshape(-1, 2 * size)
+        past = np.ascontiguousarray(entries.transpose(1, 0, 2)).reshape(entries.shape[1], -1)
+        for k in range(1, horizon + 1):
+            span = min(k, reach) * size
+            added = past[:, k * size - span : k * size] @ effect[len(effect) - span :]
+            past[:, k * size : (k + 1) * size] += added[:, :size]
+            occupied[k] += added[:, size:]
+        entries = past.reshape(-1, horizon + 1, size).transpose(1, 0, 2)
+        return np.minimum(occupied + np.where(endless, entries.cumsum(0), entries) * within, 1.0)
+
+    def _occupancy(self, horizon: int, start: Any, within: Array | None = None) -> Array:
+        """[H + 1, S] P(Z_k = j, and `within` up to k)."""
+        size, first = len(self.structure.states), self._start(start)
+        within = np.ones(size, bool) if within is None else within
+        if self.structure.stays is not None:
+            return self._by_renewal(None if first is None else first[None], horizon, within)[:, 0]
+        table = self._steps()
+        occupied = np.empty((checked_horizon(horizon, size) + 1, size))
+        check_work(horizon * table.size, f"A horizon of {horizon:,}", "Shorten it.")
+        law = self._stationary_visits(table, "A stationary start") if first is None else first
+        # The k-th context begins with the state at time k.
+        kept, forwards = np.repeat(within, len(table) // size), matrices.square(table).T
+        for k in range(horizon + 1):
+            law = law * kept
+            occupied[k], law = law.reshape(size, -1).sum(1), forwards @ law
+        return np.minimum(occupied, 1.0)
+
+    def transition_function(self, horizon: int) -> "xr.DataArray":
+        """P_ij(k) = P(Z_k = j | a stay in i begins at time 0), by time, state and next_state.
+
+        For a Markov chain these are the powers of its matrix. At a higher order the rows are
+        the contexts that end at time 0.
+        """
+        states = self.structure.states
+        if self.structure.stays is not None:
+            laws = self._by_renewal(np.eye(len(states)), horizon, np.ones(len(states), bool))
+        else:
+            table = self._steps()
+            laws = np.empty((checked_horizon(horizon, table.size) + 1, *table.shape))
+            laws[0] = np.tile(np.eye(len(states)), (len(table) // len(states), 1))
+            matrix = matrices.square(table)
+            for k in range(horizon):
+                laws[k + 1] = matrix @ laws[k]
+        time = range(len(laws))
+        return named(laws, "transition_function", time=time, **self._rows, next_state=states)
+
+    def state_distribution(self, horizon: int, start: Any = None) -> "xr.DataArray":
+        """P(Z_k = i), by time and state."""
+        laws = self._occupancy(horizon, start)
+        return named(laws, "state_distribution", time=range(len(laws)), state=self.structure.states)
+
+    def _working(self, up: Any) -> Array:
+        states = self.structure.states
+        chosen = [up] if isinstance(up, str) or not np.iterable(up) else list(up)
+        if not chosen:
+            raise ValueError(f"up is empty. Name the working states among {listed(states)}.")
+        flags = [isinstance(label, bool | np.bool_) for label in (*chosen, states[0])]
+        if flags[0] and not flags[-1]:
+            raise ValueError(f"up takes names of states, not a mask. They are {listed(states)}.")
+        working = np.zeros(len(states), bool)
+        working[[self._position(np.asarray(x)[()], states, "up") for x in chosen]] = True
+        return working
+
+    def reliability(self, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
+        """R(k), the probability of being up at all times 0..k. Starting down is a failure."""
+        return _curve(self._occupancy(horizon, start, self._working(up)).sum(1), "reliability")
+
+    def availability(self, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
+        """A(k), the probability of being up at time k."""
+        return _curve(self._occupancy(horizon, start) @ self._working(up), "availability")
+
+    def maintainability(self, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
+        """M(k), the probability of having been up by time k. Give a `start` that is down."""
+        down = self._occupancy(horizon, start, ~self._working(up)).sum(1)
+        return _curve(1 - down, "maintainability")
+
+    @quietly
+    def failure_rate(self, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
+        """1 - R(k) / R(k - 1), the probability of failing at k after working until then.
+
+        It is 1 - R(0) at time 0, and NaN once R is below 1e-250.
+        """
+        working = self._occupancy(horizon, start, self._working(up)).sum(1)
+        before = np.append(1.0, working[:-1])
+        return _curve(np.where(before > 1e-250, 1 - working / before, np.nan), "failure_rate")
+
+    def _time_to_leave(self, inside: Array, name: str) -> "xr.DataArray":
+        matrix = matrices.dense(self._steps())
+        cost = np.ones(len(matrix)) if self.structure.stays is None else self._means()
+        inside = np.tile(inside, len(matrix) // len(inside))
+        times = np.where(inside, matrices.mean_time_to(matrix, cost, ~inside), np.nan)
+        return named(times, name, **self._rows)
+
+    def mttf(self, up: Any) -> "xr.DataArray":
+        """The mean time from entering each up state to the first down state.
+
+        It is NaN for the down states, and inf where the system may never fail.
+        """
+        return self._time_to_leave(self._working(up), "mttf")
+
+    def mttr(self, up: Any) -> "xr.DataArray":
+        """The mean time from entering each down state to the first up state.
+
+        It is NaN for the up states, and inf where the system may never be repaired.
+        """
+        return self._time_to_leave(~self._working(up), "mttr")
+
+
+def _curve(probabilities: Array, name: str) -> "xr.DataArray":
+    return named(np.clip(probabilities, 0.0, 1.0), name, time=range(len(probabilities)))
