@@ -17,10 +17,12 @@ from bayeshsmm.models.forecasting.sweeps import Sweep, continued
 from bayeshsmm.models.model import Model
 from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.structure import Structure
-from bayeshsmm.models.theory.arrays import checked_horizon
+from bayeshsmm.models.theory.arrays import check_work, checked_horizon
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_OPERATIONS_PER_CELL = 40
 
 
 class Present(NamedTuple):
@@ -56,6 +58,7 @@ def forecast_mixture(
         raise ValueError(f"A forecast at this order needs {structure.order} points per sequence.")
     request = Request(structure, horizon, prob, future_covariates, sequences.keys, len(models))
     likelihood = continued(structure, sample, horizon, request.future)
+    request.check_work(likelihood.tables(model.values())[1].ages)
     last = _last_symbols(structure, sequences)
     for other in models:
         params = (
@@ -111,6 +114,8 @@ class Request:
         widest = max([1, *(_table_size(part) for part in self.parts)])
         self.horizon = checked_horizon(horizon, rows * max(count * models, widest), least=1)
         self.structure, self.prob, self.keys = structure, prob, keys
+        windows = len(structure.stays.state) if structure.stays else rows
+        self._work_per_age = horizon * windows * (_OPERATIONS_PER_CELL + widest)
         self.future = _read_future(structure, future_covariates, keys, horizon)
         designs = structure.designs_of(emissions=True)
         self._matrices = {name: design.matrix(self.future) for name, design in designs.items()}
@@ -118,6 +123,11 @@ class Request:
         self._values: list[Params] = []
         self._staying = np.zeros((count, horizon + 1, len(structure.states)))
         self._symbols: dict[int, Any] = {}
+
+    def check_work(self, ages: int) -> None:
+        """Refuse a horizon that is too long for a table of this many ages."""
+        what = f"A horizon of {self.horizon:,} with stays of up to {ages:,} steps"
+        check_work(self._work_per_age * ages, what, "Shorten it, or use limit_distribution.")
 
     def add(self, params: Params, presents: list[Present], last: dict[int, Array]) -> None:
         structure, horizon = self.structure, self.horizon

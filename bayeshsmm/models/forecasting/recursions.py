@@ -17,6 +17,8 @@ from bayeshsmm.engine.logs import NEVER, cleaned, log_add
 from bayeshsmm.engine.tables import AGE, ENDS, LASTS, TAIL, build_tables
 from bayeshsmm.models.likelihood import quietly
 
+_MARGIN, _STEPS_BETWEEN_PRUNING = 45.0, 16
+
 
 class Hazards(NamedTuple):
     """The engine's tables as the log transition probabilities of that chain."""
@@ -27,6 +29,9 @@ class Hazards(NamedTuple):
     jump: Floats  #: [G, W, A] to the states from `successor` on
     successor: Ints
     state: Ints
+    #: [W, D + 1] per unit of mass that entered, a stay of this age will always give at least
+    #: this multiple of what an older one does, whether by ending or by lasting
+    dominance: Floats
 
 
 class Forward(NamedTuple):
@@ -48,7 +53,14 @@ def hazards_of(chain: engine.Chain, tail_weights: Floats, layout: engine.Layout)
     ending = np.where(lasting > NEVER, law[ENDS, ..., AGE : last + 1] - lasting, 0.0)
     going_on = np.where(lasting > NEVER, law[LASTS, ..., AGE + 1 : last + 2] - lasting, NEVER)
     ending[..., -1], going_on[..., -1] = law[ENDS, ..., -TAIL], law[LASTS, ..., 1 - TAIL]
-    return Hazards(lasting, ending, going_on, tables.log_jump, tables.successor, layout.state)
+    # Survival never rises, and the least hazard to come bounds how far below it the pmf lies.
+    # A stationary first stay outlasts a whole one by at most that factor again.
+    dominance = 2 * np.minimum.accumulate(ending[0, :, ::-1], axis=1)[:, ::-1].copy()
+    if len(tables.log_jump) > 1:  # the stays to compare follow different laws
+        dominance[:] = NEVER
+    return Hazards(
+        lasting, ending, going_on, tables.log_jump, tables.successor, layout.state, dominance
+    )
 
 
 def laws_of(layout: engine.Layout, hazards: Hazards) -> Ints:
@@ -64,24 +76,42 @@ def _log_sum(terms: Floats, count: int) -> float:
     for u in range(count):
         peak = terms[u] if terms[u] > peak else peak
     for u in range(count):
-        if terms[u] > peak - 45.0:
+        if terms[u] > peak - _MARGIN:
             total += math.exp(terms[u] - peak)
     return peak + math.log(total)
 
 
+@loop
+def _prune(hazards: Hazards, mass: Floats, w: int, count: int) -> int:
+    """Drop the stays that a younger one outweighs for ever. Returns the number of ages left."""
+    best, left = NEVER, 0
+    for u in range(count):
+        entered = mass[w, u] - hazards.lasting[0, w, u]
+        if entered < best - _MARGIN:
+            mass[w, u] = NEVER
+        elif mass[w, u] > NEVER:
+            bound, left = entered + hazards.dominance[w, u], u + 1
+            best = bound if bound > best else best
+    return left
+
+
 @kernel
 def advance(hazards: Hazards, laws: Ints, mass: Floats, log_emission: Floats) -> Forward:
-    """Filter the last T steps of `laws`, updating `mass` [W, D + 1], the log law of the age."""
-    lasting, ending, going_on, jump, successor, state = hazards
-    (T, S), W, D = log_emission.shape, len(state), mass.shape[1] - 1
+    """Filter the last T steps of `laws`, updating `mass`, the log law of window and age.
+
+    It has a column for each age up to D, or for as many as can be reached in T steps.
+    """
+    lasting, ending, going_on, jump, successor, state, _ = hazards
+    (T, S), W, D = log_emission.shape, len(state), lasting.shape[2] - 1
     predicted, entry = np.full((T, S), NEVER), np.full((T, S), NEVER)
     leave, tail, shift = np.full((T, W), NEVER), np.full((T, W), NEVER), np.full(T, NEVER)
-    terms = np.empty(D + 1)
+    terms, live = np.empty(mass.shape[1]), np.zeros(W, np.int64)
+    for w in range(W):
+        live[w] = _prune(hazards, mass, w, mass.shape[1])
     for t in range(T):
         now = len(laws) - T + t
-        count = min(now, D + 1)
         for w in range(W):
-            in_tail = NEVER
+            in_tail, count = NEVER, live[w]
             for u in range(count - 1, -1, -1):
                 law = laws[now - 1 - u]
                 terms[u] = mass[w, u] + ending[law, w, u]
@@ -89,7 +119,9 @@ def advance(hazards: Hazards, laws: Ints, mass: Floats, log_emission: Floats) ->
                     in_tail = mass[w, u] + going_on[law, w, u]
                 else:
                     mass[w, u + 1] = mass[w, u] + going_on[law, w, u]
-            mass[w, D] = tail[t, w] = log_add(mass[w, D], in_tail)
+            live[w] = min(count + 1, D + 1)
+            if count >= D:
+                mass[w, D] = tail[t, w] = log_add(mass[w, D], in_tail)
             if now == 0:
                 entry[t, state[w]] = 0.0
                 continue
@@ -97,19 +129,20 @@ def advance(hazards: Hazards, laws: Ints, mass: Floats, log_emission: Floats) ->
             for a in range(jump.shape[2]):
                 j = successor[w] + a
                 entry[t, j] = log_add(entry[t, j], leave[t, w] + jump[laws[now], w, a])
-        count = min(now + 1, D + 1)
         for w in range(W):
             i = state[w]
             mass[w, 0] = entry[t, i] + lasting[laws[now], w, 0]
-            predicted[t, i] = log_add(predicted[t, i], _log_sum(mass[w], count))
+            predicted[t, i] = log_add(predicted[t, i], _log_sum(mass[w], live[w]))
         for i in range(S):
             shift[t] = log_add(shift[t], predicted[t, i] + cleaned(log_emission[t, i]))
         if shift[t] == NEVER:
             break
         for w in range(W):
             emitted = cleaned(log_emission[t, state[w]]) - shift[t]
-            for u in range(count):
+            for u in range(live[w]):
                 mass[w, u] += emitted
+            if (t + 1) % _STEPS_BETWEEN_PRUNING == 0:
+                live[w] = _prune(hazards, mass, w, live[w])
     return Forward(predicted, entry, leave, tail, shift)
 
 
@@ -122,7 +155,7 @@ def retreat(
     Returns, as logs: [T, S] the smoothed probabilities; [T, S] the data from t on, given that a
     stay begins at t; and [T, W] the data after t, given the age 0 at t.
     """
-    lasting, ending, going_on, jump, successor, state = hazards
+    lasting, ending, going_on, jump, successor, state, _ = hazards
     (T, S), W, D = emitted.shape, len(state), lasting.shape[2] - 1
     smoothed, after_entry, young = np.full((T, S), NEVER), np.full((T, S), NEVER), np.empty((T, W))
     after, terms = np.zeros((W, D + 1)), np.empty(D + 1)
@@ -157,7 +190,7 @@ def look_ahead(
     `present` [W, D + 1] holds probabilities, and the last H of `laws` lie ahead. `symbols`
     [H, S, C, A] is the law of the next symbol; C = A = 1 for emissions with no memory.
     """
-    lasting, ending, going_on, jump, successor, state = hazards
+    lasting, ending, going_on, jump, successor, state, _ = hazards
     (H, S, C, A), W, D = symbols.shape, len(state), present.shape[1] - 1
     found, mass, count = np.zeros((H + 1, S, C)), np.zeros((W, D + 1, C)), 1
     for w in range(W):

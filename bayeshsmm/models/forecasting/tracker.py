@@ -35,7 +35,7 @@ class _Tables(NamedTuple):
 
 class _Filter(NamedTuple):
     tables: _Tables
-    masses: list[Array]  #: for each bound, the log law of window and age
+    masses: list[Array]  #: for each bound, the log law of window and age, up to the oldest
     recent: pd.DataFrame | None  #: the covariates of the stays that the table still follows
     points: int
     loglik: float
@@ -126,7 +126,8 @@ class Tracker:
         rows = None if now.recent is None else pd.concat([now.recent, request.future], join="inner")
         # No stay that is alive reaches a bounding tail, so the ages carry over to longer tables.
         tables = self._tables(now.tables, rows, now.points + horizon)
-        ages = np.pad(np.exp(now.masses[0]), [(0, 0), (0, tables.ages - now.tables.ages)])
+        request.check_work(tables.ages)
+        ages = np.exp(_widened(now.masses[0], tables.ages + 1, tables.ages))
         laws = _laws(tables, now.points, min(now.points, now.tables.ages + 1), horizon)
         last = {column: codes[None] for column, codes in self._symbols.items()}
         request.add(self.model.values(), [Present(tables.bounds[0], laws, ages)], last)
@@ -223,9 +224,9 @@ class Tracker:
             tables = self._tables(before.tables if before else None, covariates, points, at_least)
             at_least = tables.ages
             if before is None or _same_shape(tables, before.tables):
-                shape, done = tables.bounds[0].lasting.shape[1:], points - len(densities)
-                masses = before.masses if before else [np.full(shape, -np.inf)] * len(tables.bounds)
-                masses = [mass.copy() for mass in masses]
+                done, windows = points - len(densities), len(tables.bounds[0].state)
+                masses = before.masses if before else [np.empty((windows, 0))] * len(tables.bounds)
+                masses = [_widened(mass, len(densities), tables.ages) for mass in masses]
                 laws = _laws(tables, done, min(done, tables.ages + 1), len(densities))
                 passes = [
                     advance(hazards, laws, mass, densities)
@@ -240,11 +241,22 @@ class Tracker:
                 None if rows is None else pd.concat(rows_of_past),
             )
             before = None
-        upper = passes[0]
+        upper, masses = passes[0], [_trimmed(mass) for mass in masses]
         recent = None if covariates is None else covariates.iloc[-tables.ages - 1 :]
         loglik = (before.loglik if before else 0.0) + float(upper.shift.sum())
         filtered = np.exp(upper.predicted[-new:] + log_emission - upper.shift[-new:, None])
         return _Filter(tables, masses, recent, points, loglik), np.minimum(filtered, 1.0)
+
+
+def _widened(mass: Array, steps: int, last_age: int) -> Array:
+    """A copy with room for the ages that so many steps can reach."""
+    wider = np.full((len(mass), min(mass.shape[1] + steps, last_age + 1)), -np.inf)
+    wider[:, : mass.shape[1]] = mass
+    return wider
+
+
+def _trimmed(mass: Array) -> Array:
+    return mass[:, : np.flatnonzero((mass > -np.inf).any(0)).max(initial=0) + 1].copy()
 
 
 def _same_shape(a: _Tables, b: _Tables) -> bool:

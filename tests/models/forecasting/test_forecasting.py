@@ -26,7 +26,7 @@ def hsmm(law=None, family=NORMAL, transition=JUMPS, **more):
 def seasonal():
     model = hsmm(formulas=dict.fromkeys(["sojourn_mu", "transition", "emission_mu"], "~ x"))
     model = model.read(np.zeros(50), None, X[:50])[0]
-    slopes = {k: v + [0, 0.5] for k, v in model.params.items() if k.endswith("_coef")}
+    slopes = {k: np.add(v, [0, 0.5]) for k, v in model.params.items() if k.endswith("_coef")}
     return model.with_params(**slopes)
 
 
@@ -187,6 +187,23 @@ def test_a_tracker_revives_a_state_that_had_underflowed():
     assert tracker.loglik == pytest.approx(-993.670239153541, abs=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_tracker_is_exact_on_data_that_the_model_does_not_suit(seed):
+    rng = np.random.default_rng(seed)
+    laws = [
+        sojourn.Poisson([1, 30, 6], min_duration=2),
+        sojourn.LogNormal([1, 3, 2], 1),
+        sojourn.DiscreteWeibull([0.99, 0.5, 0.9], [2, 0.6, 1]),
+        sojourn.Nonparametric([[0.5, 0, 0, 0.5], [0, 0, 1, 0], [0.9, 0.1, 0, 0]]),
+    ]
+    model = hsmm(laws[seed % 4], initial="stationary" if seed < 8 else [0.2, 0.3, 0.5])
+    y = np.repeat(rng.choice([-20, 0, 2, 4, 30, np.nan], 12), rng.integers(1, 200, 12))
+    tracker = model.track()
+    found = pd.concat([tracker.update(piece) for piece in np.array_split(y, 25)])
+    assert_allclose(found, model.filter(y), atol=1e-8)
+    assert tracker.loglik == pytest.approx(model.loglik(y), rel=1e-11)
+
+
 def test_a_tracker_of_bounded_stays_keeps_no_past():
     model = MODELS["by_pair"]
     short, long = (len(pickle.dumps(model.track(model.simulate(n, 7)[0]))) for n in (300, 5000))
@@ -227,3 +244,20 @@ def test_residuals_are_places_in_the_forecast():
     )
     assert np.isnan(found["b"])
     assert 8 < found["e"] < 8.3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: MODELS["heavy"].forecast([0.0], 200_000), "Shorten it"),
+        (lambda: MODELS["hmm"].forecast([0.0], 0), "whole number from 1"),
+        (lambda: MODELS["hmm"].forecast([0.0], 2, prob=95), "between 0 and 1"),
+        (lambda: MODELS["hmm"].forecast([0.0], 2, future_covariates=X[:2]), "no formulas"),
+        (lambda: MODELS["memory"].forecast(["a", "b", None], 2), "ends without them"),
+        (lambda: MODELS["hmm"].track([[0.0, 1.0], [1.0]]), "one sequence"),
+        (lambda: MODELS["hmm"].track().forecast(2), "no data yet"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
