@@ -3,15 +3,15 @@
 import importlib
 from typing import Any
 
-from bayeshsmm import datasets, families
+from bayeshsmm import datasets, families, models
 from bayeshsmm.data import from_spells, read_fasta, spells, write_fasta
 from bayeshsmm.families import emission, sojourn
+from bayeshsmm.fitting import fit_mle
 from bayeshsmm.mle import (
     FitWarning,
     MLEFit,
     asymptotic_covariance,
     fisher_information,
-    fit_mle,
     likelihood_ratio_test,
     select,
 )
@@ -26,6 +26,7 @@ from bayeshsmm.models import (
     count_transitions,
     empirical_estimates,
 )
+from bayeshsmm.report import html
 
 __version__ = "0.1.0"
 
@@ -34,6 +35,9 @@ _LAZY: dict[str, str] = {
     "HiddenSemiMarkov": "bayes.distribution",
     "build_model": "bayes.builder",
     "fit_posterior": "bayes.fit",
+    "compute_log_likelihood": "bayes.predictive",
+    "recover_states": "bayes.predictive",
+    "sample_posterior_predictive": "bayes.predictive",
     "priors_of": "bayes.posterior",
     "check_spells": "report.spell_check",
     "compare_estimates": "report.comparison",
@@ -81,6 +85,10 @@ __all__ = [
     "write_fasta",
 ]
 __all__ += list(_LAZY)
+
+# Joined here because models and fits lie below the layer that draws them.
+models.Model._repr_html_ = html.model_html  # type: ignore[attr-defined]
+MLEFit._repr_html_ = html.fit_html  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> Any:

@@ -62,8 +62,9 @@ def evenly(total: int, wanted: int | None) -> Array:
     return np.arange(count) * total // count
 
 
-def _flat(variable: xr.DataArray, dims: tuple[str, ...]) -> Array:
-    values = variable.transpose("chain", "draw", *dims).to_numpy()
+def flat(variable: xr.DataArray, dims: tuple[str, ...] = ()) -> Array:
+    """A variable's draws along one leading axis, chain after chain."""
+    values = variable.transpose("chain", "draw", *dims, ...).to_numpy()
     return values.reshape(-1, *values.shape[2:])
 
 
@@ -72,7 +73,7 @@ def draws_of(idata: xr.DataTree, draws: int | None = None) -> Params:
     posterior = idata["posterior"]
     parameters = model_of(idata).structure.parameters
     kept = evenly(posterior.sizes["chain"] * posterior.sizes["draw"], draws)
-    return {name: _flat(posterior[name], p.dims)[kept] for name, p in parameters.items()}
+    return {name: flat(posterior[name], p.dims)[kept] for name, p in parameters.items()}
 
 
 def saveable(labels: Labels | pd.Index) -> pd.Index:
@@ -124,7 +125,7 @@ def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.Dat
             if name in moved:
                 dims, value = structure.parameters[name].dims, moved[name]
             else:
-                value = permuted(_flat(variable, dims), dims, order)
+                value = permuted(flat(variable, dims), dims, order)
             ordered = variable.transpose("chain", "draw", *dims)
             posterior[name] = ordered.copy(data=value.reshape(ordered.shape))
     result["posterior"] = posterior

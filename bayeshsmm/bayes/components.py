@@ -1,0 +1,210 @@
+"""The emissions of a user's variable: families of the library, PyMC distributions, or both."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.abstract import MeasurableOp
+from pymc.util import check_dist_not_registered
+from pytensor.graph import Variable
+
+from bayeshsmm.bayes.axes import Steps, family_values, varies
+from bayeshsmm.bayes.chain import Drawn
+from bayeshsmm.bayes.tensors import TENSORS, at_hand, floats, size_along
+from bayeshsmm.data import read_sequences
+from bayeshsmm.families import Covariance, Emission, emission
+from bayeshsmm.families.namespace import Array, is_symbolic
+
+
+def is_distribution(value: Any) -> bool:
+    node = getattr(value, "owner", None)
+    return node is not None and isinstance(node.op, MeasurableOp)
+
+
+def _filled(y: Array, gap: Array, typical: float) -> Array:
+    """`y` with an observed value in each gap, where any other might spoil the gradient."""
+    first = y[pt.argmin(gap)]
+    return pt.where(
+        pt.shape_padright(gap, y.ndim - 1), pt.where(pt.isnan(first), typical, first), y
+    )
+
+
+class _FamilyPart:
+    def __init__(self, family: Emission) -> None:
+        first = next(iter(family.given.values()), None)
+        if is_symbolic(first):
+            sized = [k for k in ("symbols", "channels") if getattr(family, k, ()) is None]
+            family = family.replace(**{k: range(size_along(floats(first), -1)) for k in sized})
+        self._given, self.vector = family, family.vector
+        self.family = family.replace(**dict.fromkeys(family.parameters))
+
+    def read(self, sequences: Any, column: int, coded: bool) -> Array:
+        family = self.family.adapted(sequences, column)
+        if isinstance(family, emission.Categorical):
+            family = family.replace(symbols=range(len(family.symbols))) if coded else family
+            return emission.Categorical.encode(family, sequences, column)
+        return family.encode(sequences, column)
+
+    def inputs(self, states: int, steps: Steps) -> list[Array]:
+        """The parameters as [S, 1 or T, ...]. No tensor is kept after this."""
+        values = family_values(self.__dict__.pop("_given"), "emission", (states,))
+        for local, value in values.items():
+            if varies(value) and isinstance(self.family.parameters[local], Covariance):
+                raise ValueError(f"{local} cannot have a leading axis. Use pm.MvNormal.dist.")
+            if varies(value):
+                values[local] = value[steps.positions(f"The emission's {local}", value)]
+        return [value.swapaxes(0, 1) for value in values.values()]
+
+    def log_table(self, y: Array, ends: Array, inputs: list[Array]) -> Array:
+        family = self.family
+        if family.memory:
+            y = _words(y, ends, len(family.symbols), family.memory)
+        if isinstance(family, emission.MvNormal):
+            gap, x = pt.isnan(y).all(1), pt.stack([pt.where(pt.isnan(y), 0.0, y), ~pt.isnan(y)], 1)
+        else:
+            gap = pt.isnan(y).any(1) if self.vector else pt.isnan(y)
+            x = _filled(y, gap, family.typical())
+        params = dict(zip(family.parameters, inputs, strict=True))
+        return pt.where(gap, 0.0, family.log_density(TENSORS, x, **params))
+
+    def draw(self, seed: Array, path: Array, ends: Array, inputs: list[Array]) -> Array:
+        result = pt.TensorType("float64", (None,) * (1 + self.vector))
+        return Drawn(partial(_draw_family, self.family), result)(seed, path, ends, *inputs)
+
+
+def _draw_family(
+    family: Emission, rng: np.random.Generator, path: Array, ends: Array, *values: Array
+) -> Array:
+    params = dict(zip(family.parameters, values, strict=True))
+    return family.draw_along(rng, params, np.array(path), np.arange(len(path)), np.array(ends))
+
+
+def _words(codes: Array, ends: Array, base: int, order: int) -> Array:
+    """`emission.symbols.words` for tensors."""
+    step = pt.arange(codes.shape[0])
+    starts = pt.concatenate([[0], ends])[pt.searchsorted(ends, step, side="right")]
+    word = sum(codes[pt.maximum(step - lag, 0)] * float(base) ** lag for lag in range(order + 1))
+    return pt.where(step - starts < order, np.nan, word)
+
+
+class _DistributionPart:
+    def __init__(self, dist: Array) -> None:
+        check_dist_not_registered(dist)
+        self._given, self.vector = dist, dist.owner.op.ndim_supp > 0
+        if dist.owner.op.ndim_supp > 1:
+            raise ValueError("An observation must be a number or a vector, not a matrix.")
+
+    def read(self, sequences: Any, column: int, coded: bool) -> Array:
+        if not self.vector:
+            return sequences.numbers(column)
+        rows = np.column_stack([sequences.numbers(c) for c in range(sequences.values.shape[1])])
+        for t in np.flatnonzero(np.isnan(rows).any(1) & ~np.isnan(rows).all(1)):
+            raise ValueError(
+                f"The row at {sequences.locate(int(t))} is partly missing, which a PyMC "
+                "distribution cannot sum out. Use bh.emission.MvNormal, or a dict by column."
+            )
+        return rows
+
+    def inputs(self, states: int, steps: Steps) -> list[Array]:
+        dist = self.__dict__.pop("_given")
+        batch = tuple(size_along(dist, axis) for axis in range(dist.ndim - self.vector))
+        size = at_hand(steps.size)
+        if (
+            len(batch) > 2
+            or batch[-1:] not in [(), (1,), (states,)]
+            or batch[:-1] not in [(), (1,), (size,)]
+        ):
+            raise ValueError(
+                f"The emission has batch shape {batch}, but must have ({states},) for the states, "
+                f"or ({size}, {states}) to vary in time. Write a covariate as x[:, None]."
+            )
+        return [change_dist_size(dist, (steps.size, states))]
+
+    def log_table(self, y: Array, ends: Array, inputs: list[Array]) -> Array:
+        gap = pt.isnan(y).all(1) if self.vector else pt.isnan(y)
+        density = pm.logp(inputs[0], pt.cast(_filled(y, gap, 1.0)[:, None], inputs[0].dtype))
+        return pt.broadcast_to(
+            pt.where(gap[:, None], 0.0, density), inputs[0].owner.op.size_param(inputs[0].owner)
+        ).T
+
+    def draw(self, seed: Array, path: Array, ends: Array, inputs: list[Array]) -> Array:
+        return floats(inputs[0][pt.arange(path.shape[0]), path])
+
+
+class Components:
+    """One part for the whole observation, or one for each column."""
+
+    def __init__(self, given: Any) -> None:
+        given = given.families if isinstance(given, emission.Independent) else given
+        self.columns = tuple(given) if isinstance(given, Mapping) else None
+        self.parts: list[Any] = []
+        for each in given.values() if self.columns else [given]:
+            if not (isinstance(each, Emission) or is_distribution(each)):
+                raise TypeError(
+                    "emission must be a family from bh.emission, an unnamed PyMC distribution such "
+                    f"as pm.Normal.dist(...), or a dict of them; not {each!r:.60}."
+                )
+            self.parts.append(
+                (_FamilyPart if isinstance(each, Emission) else _DistributionPart)(each)
+            )
+        if self.columns and any(part.vector for part in self.parts):
+            raise ValueError("Each column of a dict of emissions needs a law for single values.")
+        self.vector = bool(self.columns) or self.parts[0].vector
+        self._counts: list[int] = []
+
+    @property
+    def memory(self) -> int:
+        return max(
+            part.family.memory if isinstance(part, _FamilyPart) else 0 for part in self.parts
+        )
+
+    def read(self, observed: Any) -> tuple[Array, Array | None]:
+        """Data as a tensor that keeps its NaN, and their lengths if they are many sequences."""
+        if self.columns and isinstance(observed, Mapping) and set(observed) == set(self.columns):
+            columns = [observed[name] for name in self.columns]
+            symbolic = is_symbolic(columns)
+            observed = floats(columns).T if symbolic else pd.DataFrame(observed)
+        if not isinstance(observed, Variable):
+            values, lengths = self._checked(observed, coded=False)
+            return floats(values), lengths
+        if (now := at_hand(observed)) is not None:
+            self._checked(now, coded=True)
+        return observed, None
+
+    def _checked(self, data: Any, coded: bool) -> tuple[Array, Array | None]:
+        """In `coded` data, symbols are already their positions."""
+        sequences = read_sequences(data, vector=self.vector, columns=self.columns)
+        columns = [part.read(sequences, c, coded) for c, part in enumerate(self.parts)]
+        values = np.column_stack(columns) if self.columns else columns[0]
+        return values, None if sequences.keys is None else sequences.lengths
+
+    def inputs(self, states: int, steps: Steps) -> list[Array]:
+        each = [part.inputs(states, steps) for part in self.parts]
+        self._counts = list(map(len, each))
+        return [x for inputs in each for x in inputs]
+
+    def _split(self, inputs: list[Array]) -> list[tuple[Any, list[Array]]]:
+        ends = np.cumsum(self._counts)
+        return [
+            (p, inputs[e - n : e]) for p, e, n in zip(self.parts, ends, self._counts, strict=True)
+        ]
+
+    def log_table(self, y: Array, ends: Array, inputs: list[Array]) -> Array:
+        """[S, T] log densities; 0 where nothing is observed."""
+        tables = [
+            part.log_table(y[:, c] if self.columns else y, ends, own)
+            for c, (part, own) in enumerate(self._split(inputs))
+        ]
+        return sum(tables[1:], tables[0])
+
+    def draw(self, seed: Array, path: Array, ends: Array, inputs: list[Array]) -> Array:
+        draws = [
+            part.draw(seed + c + 1, path, ends, own)
+            for c, (part, own) in enumerate(self._split(inputs))
+        ]
+        return pt.stack(draws, axis=1) if self.columns else draws[0]

@@ -1,0 +1,132 @@
+"""A PyMC model's log density and gradient on one flat vector, compiled once for any data."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import NUMBA, Mode
+from pytensor.graph import vectorize_graph
+from pytensor.graph.fg import FrozenFunctionGraph
+from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.linker import NumbaLinker
+
+from bayeshsmm.bayes.tensors import frontier, interpreted
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.likelihood import quietly
+from bayeshsmm.models.parameter import Params
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class _ThreadsLinker(NumbaLinker):
+    """Compiles functions that release the GIL, so that chains run side by side in threads."""
+
+    def jit_compile(self, fn_and_cache: Any) -> Any:
+        function, key = fn_and_cache
+        return numba_njit(function.py_func, final_function=True, cache=key is not None, nogil=True)
+
+
+def _pieces(flat: Array, shapes: Shapes) -> list[Array]:
+    """The last axis of `flat`, cut into arrays of these shapes."""
+    ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes)]).tolist()
+    leading = flat.shape[:-1] if flat.ndim > 1 else ()
+    return [
+        flat[..., a:b].reshape((*leading, *s))
+        for a, b, s in zip(ends, ends[1:], shapes, strict=False)
+    ]
+
+
+@lru_cache(32)
+def _compiled(graph: FrozenFunctionGraph, shapes: Shapes, mode: Any) -> Callable[..., Any]:
+    inputs = [x.type() for x in graph.inputs]
+    values, data = inputs[: len(shapes)], inputs[len(shapes) :]
+    logp = rewrite_pregrad(graph.bind(inputs)[0])
+    slopes = pt.grad(logp, values, disconnected_inputs="ignore")
+    outputs = [logp, pt.concatenate([slope.ravel() for slope in slopes])]
+    flat = pt.tensor(shape=(sum(int(np.prod(shape)) for shape in shapes),))
+    outputs = FrozenFunctionGraph.from_io(inputs, outputs).bind([*_pieces(flat, shapes), *data])
+    threaded = Mode(_ThreadsLinker(), NUMBA.provided_optimizer)
+    function = compile_graph(
+        [flat, *data], outputs, mode=mode or threaded, on_unused_input="ignore"
+    )
+    if mode is None:
+        return function.vm.jit_fn
+    lock = threading.Lock()
+
+    @quietly
+    def one_at_a_time(*arguments: Array) -> Any:
+        with lock:
+            return function(*arguments)
+
+    return one_at_a_time
+
+
+class Density:
+    """`logp` is a graph of the model's value variables, which have the given shapes.
+
+    All that depends on shared data alone is evaluated here, once. What is left is the same graph
+    for other data, and is then not compiled again.
+    """
+
+    def __init__(
+        self, model: pm.Model, logp: Array, shapes: Sequence[Any], mode: Any = None
+    ) -> None:
+        self.model, self.shapes = model, tuple(map(tuple, shapes))
+        data = frontier([logp], model.value_vars)
+        graph = FrozenFunctionGraph.from_io([*model.value_vars, *data], [logp])
+        self._function = _compiled(graph, self.shapes, mode)
+        self._data = [np.array(x, order="C") for x in interpreted([], data)()]
+
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        logp, gradient = self._function(point, *self._data)
+        return float(logp), gradient
+
+    def point(self, flat: Array) -> Params:
+        """The value variables by name."""
+        names = [value.name for value in self.model.value_vars]
+        return dict(zip(names, _pieces(flat, self.shapes), strict=True))
+
+    def batched(self, variables: Sequence[Array]) -> Callable[[Array], list[Array]]:
+        """A function from points [N, size] to each of these variables of the model, [N, ...]."""
+        batches = [pt.tensor(shape=(None, *shape)) for shape in self.shapes]
+        outputs = self.model.replace_rvs_by_values(variables)
+        vectorised = vectorize_graph(
+            outputs, dict(zip(self.model.value_vars, batches, strict=True))
+        )
+        function = interpreted(batches, vectorised)
+
+        def evaluate(points: Array) -> list[Array]:
+            found = zip(function(*_pieces(points, self.shapes)), variables, strict=True)
+            return [
+                np.broadcast_to(x, (len(points), *x.shape[x.ndim - v.ndim :])) for x, v in found
+            ]
+
+        return evaluate
+
+
+def unconstraining(model: pm.Model) -> Callable[[Params], list[Array]]:
+    """A function from the free random variables, by name, to their value variables.
+
+    An entry outside the support of its prior becomes 0, which is inside.
+    """
+    inputs, outputs = [variable.type() for variable in model.free_RVs], []
+    for variable, value in zip(model.free_RVs, inputs, strict=True):
+        transform = model.rvs_to_transforms[variable]
+        outputs.append(
+            value if transform is None else transform.forward(value, *variable.owner.inputs)
+        )
+    function = interpreted(inputs, outputs)
+    return lambda values: [
+        np.nan_to_num(x, posinf=0.0, neginf=0.0)
+        for x in function(*(values[variable.name] for variable in model.free_RVs))
+    ]
+
+
+def flattened(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([np.ravel(array) for array in arrays]).astype(float)

@@ -1,0 +1,154 @@
+"""The namespace in which densities become PyTensor graphs, and a few tools for graphs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.graph.utils import MissingInputError
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.variable import TensorVariable
+
+from bayeshsmm.families.namespace import Array, Namespace
+
+#: Runs a graph as it stands in NumPy, for what is evaluated too seldom to be worth compiling.
+INTERPRETED = Mode(linker="py", optimizer=None)
+
+
+def _slopes(op: Any, inputs: Any, cotangent: Any, sign: float) -> list[Any]:
+    """Those of an incomplete gamma function. In the shape, a central difference is right to
+    about 1e-9, and many times quicker to compile and to run than PyTensor's series."""
+    shape, x = inputs
+    step = 1e-5 * ps.minimum(shape, ps.sqrt(shape))
+    density = ps.exp((shape - 1) * ps.log(x) - x - ps.gammaln(shape))
+    change = op(shape + step, x) - op(shape - step, x)
+    return [cotangent * change / (2 * step), cotangent * sign * density]
+
+
+class _LowerGamma(ps.GammaInc):
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return _slopes(self, inputs, cotangents[0], 1.0)
+
+
+class _UpperGamma(ps.GammaIncC):
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return _slopes(self, inputs, cotangents[0], -1.0)
+
+
+class _Tensors:
+    """The counterpart of `families.NUMPY`."""
+
+    expit = staticmethod(pt.sigmoid)
+    gammainc, gammaincc = Elemwise(_LowerGamma()), Elemwise(_UpperGamma())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(pt, name, None) or getattr(pt.special, name)
+
+    @staticmethod
+    def log(x: Array) -> Array:
+        """With a gradient of 0, and not NaN, at a structural zero."""
+        x = floats(x)
+        return pt.where(x > 0, pt.log(pt.where(x > 0, x, 1.0)), -np.inf)
+
+    def xlogy(self, x: Array, y: Array) -> Array:
+        return pt.where(pt.eq(x, 0), 0.0, x * self.log(y))
+
+    @staticmethod
+    def xlog1py(x: Array, y: Array) -> Array:
+        log = pt.where(y > -1, pt.log1p(pt.where(y > -1, y, 0.0)), -np.inf)
+        return pt.where(pt.eq(x, 0), 0.0, x * log)
+
+    @staticmethod
+    def i0e(x: Array) -> Array:
+        return pt.ive(np.float64(0), x)
+
+    @staticmethod
+    def log_rising(alpha: Array, n: Array) -> Array:
+        top = alpha + n
+        direct = pt.gammaln(top) - pt.gammaln(alpha) - n * pt.log(alpha)
+        series = (top - 0.5) * pt.log1p(n / alpha) - n + (1 / top - 1 / alpha) / 12
+        return pt.where(alpha < 200, direct, series - (top**-3 - alpha**-3) / 360)
+
+    @staticmethod
+    def pick(table: Array, index: Array) -> Array:
+        index = pt.cast(index, "int64")
+        if table.type.shape[-2] == 1:
+            return table[..., 0, :][..., index]
+        return table[..., pt.arange(index.shape[0]), index]
+
+
+TENSORS: Namespace = _Tensors()
+
+
+def floats(value: Any) -> Array:
+    """Numbers, a tensor, or nested lists of them, as one tensor of doubles."""
+    if isinstance(value, list | tuple) and any(
+        isinstance(x, list | tuple | Variable) for x in value
+    ):
+        rows = [floats(row) for row in value]
+        constant = all(isinstance(row, Constant) for row in rows)
+        return pt.as_tensor(np.array([row.data for row in rows])) if constant else pt.stack(rows)
+    if isinstance(value, Variable):
+        return pt.cast(value, "float64")
+    return pt.as_tensor(np.asarray(value, dtype=np.float64))
+
+
+def constant(value: Array, fixed_shape: bool = False) -> Array:
+    """Data as part of a graph."""
+    return pt.as_tensor(np.asarray(value))
+
+
+def exchangeable(value: Array, fixed_shape: bool = False) -> Array:
+    """Data as an input of a graph, so that the compiled graph serves other data too."""
+    value = np.asarray(value)
+    shape = value.shape if fixed_shape or not value.ndim else (None, *value.shape[1:])
+    return pytensor.shared(value, shape=shape, borrow=True)
+
+
+#: `constant` or `exchangeable`.
+Wrap = Callable[..., Array]
+
+
+def frontier(outputs: Sequence[Array], varying: Sequence[Array]) -> list[Array]:
+    """The last tensors on the way to `outputs` that do not depend on `varying`, constants aside."""
+    moving, constants, found = set(varying), set(), {}
+
+    def is_constant(variable: Variable) -> bool:
+        return isinstance(variable, Constant) or variable in constants
+
+    for node in toposort(outputs, blockers=varying):
+        if all(map(is_constant, node.inputs)):
+            constants.update(node.outputs)
+        elif moving.intersection(node.inputs) or not isinstance(node.outputs[-1], TensorVariable):
+            moving.update(node.outputs)
+            found |= dict.fromkeys(x for x in node.inputs if x not in moving and not is_constant(x))
+    found |= dict.fromkeys(x for x in outputs if x not in moving and not is_constant(x))
+    return list(found)
+
+
+def interpreted(inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[..., list[Array]]:
+    """A graph as a function that needs no compiling and raises no NumPy warning."""
+    function = pytensor.function(inputs, outputs, mode=INTERPRETED, on_unused_input="ignore")
+    return np.errstate(all="ignore")(lambda *arguments: function(*arguments))
+
+
+def at_hand(tensor: Array) -> Array | None:
+    """A tensor's value now, at one draw of any random variables; None if it has none."""
+    try:
+        return interpreted([], [tensor])()[0]
+    except (MissingInputError, NotImplementedError):  # a free input, or a flat prior
+        return None
+
+
+def size_along(tensor: Array, axis: int) -> int:
+    """The length of an axis, which for named dimensions is known only by evaluation."""
+    if tensor.type.shape[axis] is not None:
+        return tensor.type.shape[axis]
+    return int(
+        tensor.shape[axis].eval(mode=Mode(linker="py", optimizer="o1").including("ShapeOpt"))
+    )
