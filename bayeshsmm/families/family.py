@@ -13,6 +13,7 @@ from bayeshsmm.families.namespace import NUMPY, Array, Namespace, is_symbolic
 
 Values = dict[str, Array]
 
+MOST_ENTRIES = 2**24
 _STEP = 1e-5  # central differences are then right to about 1e-10
 _FAMILIES: dict[str, type["Family"]] = {}
 
@@ -188,6 +189,15 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number from {least} on, but is {value!r}.")
     return int(value)
+
+
+def check_entries(name: str, entries: int) -> None:
+    """Refuse a parameter with more entries than a table can hold."""
+    if entries > MOST_ENTRIES:
+        raise ValueError(
+            f"{name} would have {entries:,} entries and need about {entries * 160 / 2**30:,.1f} "
+            f"GiB; the limit is {MOST_ENTRIES:,}. Use a parametric family, or fewer states."
+        )
 
 
 def brief(value: Any) -> str:

@@ -12,7 +12,7 @@ from scipy import special
 
 from bayeshsmm.families import densities
 from bayeshsmm.families.constraints import Count, Positive, Probability, Real, Simplex
-from bayeshsmm.families.family import Family, Values, moments, sum_to, whole_number
+from bayeshsmm.families.family import Family, Values, check_entries, moments, sum_to, whole_number
 from bayeshsmm.families.namespace import Array, Namespace
 
 __all__ = [
@@ -97,7 +97,9 @@ class Nonparametric(Sojourn):
             if self.pmf.ndim == 0:
                 raise ValueError("pmf needs a value for each length. Did you mean max_duration=?")
             size = self.pmf.shape[-1] if size is None else size
-        return {"max_duration": None if size is None else whole_number("max_duration", size, 1)}
+        if size is not None:
+            check_entries("pmf", size := whole_number("max_duration", size, 1))
+        return {"max_duration": size}
 
     def coords(self) -> dict[str, tuple[Any, ...] | None]:
         return {"duration": self.max_duration and tuple(range(1, self.max_duration + 1))}

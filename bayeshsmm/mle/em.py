@@ -213,7 +213,10 @@ def expectation_maximisation(
             moved = params | chain_step(
                 likelihood, run.params, evaluation, step, polish, pseudo_count
             )
-            following = likelihood.evaluate(moved)
+            try:
+                following = likelihood.evaluate(moved)
+            except engine.TableTooLong:
+                continue
             # Pseudo-counts climb a penalised likelihood, so the plain one may fall.
             if following.loglik > run.loglik - rounding or pseudo_count:
                 break

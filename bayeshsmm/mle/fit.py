@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bayeshsmm.mle.run import Run, twins
 from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.derived import derive
 from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import Seed
 
@@ -48,6 +50,7 @@ def fit_mle(
     ----------
     model
         Values that it gives are the first start, and stay if they are named in its `fixed`.
+        It may also be a `pymc.Model`, with no `data`; see :doc:`/pymc`.
     data
         One sequence or many.
     known_states, covariates : optional
@@ -189,6 +192,11 @@ def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
             f"The states {listed(structure.states[i] for i in same)} ended with identical "
             "emissions. Start them apart, or use fewer states."
         )
+    elif not best.converged and (endless := _endless_states(search, params)):
+        problem = (
+            f"The stays in state {listed(endless)} are not seen to end, so their mean has no "
+            "finite estimate. Make the state absorbing, fix its law, or use fit_posterior."
+        )
     elif not best.converged and search.settings.tol > 0:
         problem = (
             f"The fit did not converge in {best.iterations} iterations. Raise max_iter, or "
@@ -202,7 +210,9 @@ def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
         )
     if problem:
         notes.append(problem)
-        warnings.warn(problem, FitWarning, stacklevel=4)
+        warnings.warn(
+            problem, FitWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),), stacklevel=2
+        )
     starts = pd.DataFrame(
         [(run.loglik, run.iterations, _status(run)) for run in runs],
         pd.RangeIndex(len(runs), name="start"),
@@ -219,6 +229,16 @@ def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
         tuple(notes),
         collapsed,
     )
+
+
+def _endless_states(search: Search, params: dict[str, Any]) -> list[Any]:
+    """The states that can be left, but whose mean stay is longer than all the data."""
+    structure, likelihood = search.model.structure, search.likelihood
+    if structure.stays is None:
+        return []
+    means = derive(structure, likelihood.chain_values(params), ["mean_sojourn"])["mean_sojourn"]
+    endless = structure.can_end & (means.min(0) > len(likelihood.sample.sequences.values))
+    return [structure.states[i] for i in np.flatnonzero(endless)]
 
 
 def _collapsed_states(search: Search, run: Run, reference: dict[str, Any]) -> tuple[int, ...]:

@@ -43,8 +43,10 @@ def exposure(likelihood: Likelihood, evaluation: Evaluation, score: Params) -> P
     }
 
 
-def _value(shard: Likelihood, params: Params, least_ages: int) -> tuple[Value, int]:
-    shard.least_ages = least_ages
+def _value(
+    shard: Likelihood, params: Params, least_ages: int, most_ages: float
+) -> tuple[Value, int]:
+    shard.least_ages, shard.most_ages = least_ages, most_ages
     try:
         evaluation = shard.evaluate(params)
     except TableTooLong:  # a trial step far beyond anything that the data support
@@ -80,7 +82,7 @@ class Objective:
 
     def __call__(self, params: Params) -> Value:
         tasks = [
-            (shard, params, ages)
+            (shard, params, ages, self.likelihood.most_ages)
             for shard, ages in zip(self._shards, self._least_ages, strict=True)
         ]
         values, ages = zip(*self._pool.starmap(_value, tasks, brief=True), strict=True)

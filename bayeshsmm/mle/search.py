@@ -41,13 +41,23 @@ class Search:
         self.plain_likelihood = self.likelihood
         if model.formulas:
             self.plain_likelihood = Likelihood(self.plain.structure, sample)
+        # A stay that is never seen to end would otherwise draw its table out without limit.
+        self.most_ages = max(4096, 5 * len(sample.sequences.values) + 1000)
+        if not model.unset:
+            self.most_ages += 2 * len(self.likelihood.tables(model.values())[1].lengths)
+
+    def _fresh(self) -> Likelihood:
+        return self.likelihood.copy(most_ages=self.most_ages)
 
     def begin(self, number: int, seed: np.random.SeedSequence, report: Report = None) -> Run:
         """A short run from one start; under plain EM, the whole run."""
         settings, as_given = self.settings, number == 0 and not self.model.unset
         if as_given and not settings.plain_em and (self.model.formulas or self.sharded):
             return Run(dict(self.model.params))
-        likelihood, params = self.plain_likelihood.copy(), dict(self.plain.params)
+        likelihood, params = (
+            self.plain_likelihood.copy(most_ages=self.most_ages),
+            dict(self.plain.params),
+        )
         if not as_given:
             params = data_driven_start(likelihood, params, number, np.random.default_rng(seed))
         rough = 1e-3 if likelihood.binding.tally is None else settings.tol
@@ -64,10 +74,10 @@ class Search:
         if not self.model.formulas:
             return run
         run = Run(self._with_coefficients(run.params, number), collapsed=run.collapsed)
-        limit = min(_SHORT_CLIMB, settings.max_iter)
-        return climb(
-            Objective(self.likelihood.copy()), run, max_iter=limit, tol=1e-3, report=report
-        )
+        # Effects on the emissions can change which states there are, and so which start is best.
+        on_emissions = self.model.structure.designs_of(emissions=True)
+        limit = min(_SHORT_CLIMB, settings.max_iter) if on_emissions else 0
+        return climb(Objective(self._fresh()), run, max_iter=limit, tol=1e-3, report=report)
 
     def _with_coefficients(self, plain: Params, number: int) -> Params:
         params, given = {}, self.model.params
@@ -86,7 +96,7 @@ class Search:
         return params
 
     def finish(self, run: Run, report: Report = None, objective: Objective | None = None) -> Run:
-        objective = objective or Objective(self.likelihood.copy())
+        objective = objective or Objective(self._fresh())
         return climb(
             objective, run, max_iter=self.settings.max_iter, tol=self.settings.tol, report=report
         )
@@ -111,7 +121,7 @@ class Search:
             progress.advance()
         waiting = sorted(range(len(runs)), key=lambda k: -runs[k].loglik)
         waiting = [k for k in waiting if runs[k].usable or not runs[k].trace]
-        objective = Objective(self.likelihood.copy(), pool) if self.sharded and wanted else None
+        objective = Objective(self._fresh(), pool) if self.sharded and wanted else None
         while wanted and waiting:
             chosen, waiting = waiting[:wanted], waiting[wanted:]
             if objective:

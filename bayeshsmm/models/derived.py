@@ -26,7 +26,7 @@ class Renewal(NamedTuple):
     second_moment: Array  #: [S, S] E[K²]
 
 
-def _by_pair(structure: Structure, by_window: Array) -> Array:
+def by_pair(structure: Structure, by_window: Array) -> Array:
     """[groups, W, ...] as [groups, S, S, ...]."""
     stays, allowed = structure.stays, structure.natural["transition"].active
     assert stays is not None
@@ -50,11 +50,11 @@ def renewal(structure: Structure, params: Params, horizon: int) -> Renewal:
             np.where(possible, x / leaving, 0.0) for x in (jumps, 1, (2 - leaving) / leaving)
         )
         return Renewal(embedded, survival[..., :-1] * leaving[..., None], survival, mean, second)
-    values = structure.expand(NUMPY, params, {}, structure.names_of(emissions=False))
+    values = {name: value[None] for name, value in params.items()}
     lengths, law = structure.stays.weighted_law(values, horizon + 1)
-    law = _by_pair(structure, law)[0]
+    law = by_pair(structure, law)[0]
     survival = law[..., ::-1].cumsum(-1)[..., ::-1][..., : horizon + 1]
-    mean = _by_pair(structure, structure.stays.means(values))[0]
+    mean = by_pair(structure, structure.stays.means(values))[0]
     return Renewal(transition, law[..., :horizon], np.minimum(survival, 1), mean, law @ lengths**2)
 
 
@@ -91,7 +91,7 @@ def _kernel(structure: Structure, values: Params) -> Array:
     assert stays is not None
     lengths = np.arange(1.0, stays.support(values)[0] + 1)
     pmf = np.exp(stays.log_pmf(NUMPY, values, lengths, max(map(len, values.values()))))
-    return values["transition"][..., None] * _by_pair(structure, pmf)
+    return values["transition"][..., None] * by_pair(structure, pmf)
 
 
 @quietly
@@ -100,7 +100,7 @@ def derive(structure: Structure, values: Params, names: list[str]) -> Params:
     size, transition, stays = len(structure.states), values["transition"], structure.stays
     found = {}
     if stays:
-        mean = (transition * _by_pair(structure, stays.means(values))).sum(-1)
+        mean = (transition * by_pair(structure, stays.means(values))).sum(-1)
         found["mean_sojourn"] = np.where(mean > 0, mean, np.inf)
     elif structure.order == 1:
         found["mean_sojourn"] = 1 / (transition * (1 - np.eye(size))).sum(-1)

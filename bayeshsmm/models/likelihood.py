@@ -65,8 +65,9 @@ def grid_for(
     points: int,
     tolerance: float,
     at_least: int = 1,
+    at_most: float = np.inf,
 ) -> engine.Grid:
-    """The grid for a chain's parameters; the arguments are those of `engine.choose_grid`."""
+    """The grid for a chain's parameters; the arguments are those of `Stays.grid`."""
     stays = structure.stays
     if stays is None:
         return engine.bounded_grid(len(structure.states) ** structure.order, 1)
@@ -74,7 +75,12 @@ def grid_for(
     if stays.geometric and not varying:
         return engine.geometric_grid(len(stays.state))
     return stays.grid(
-        values, longest=longest, points=points, tolerance=tolerance, at_least=at_least
+        values,
+        longest=longest,
+        points=points,
+        tolerance=tolerance,
+        at_least=at_least,
+        at_most=at_most,
     )
 
 
@@ -89,13 +95,15 @@ class Likelihood:
         self.tolerance = EXACT
         #: Raised whenever the data put weight on the tail of a table.
         self.least_ages = 1 if self.binding.tally is None else self.binding.longest
+        #: A longer table raises `TableTooLong`.
+        self.most_ages = np.inf
         self._chain_names = structure.names_of(emissions=False)
         self._emission_names = structure.names_of(emissions=True)
 
-    def copy(self, tolerance: float = EXACT) -> "Likelihood":
+    def copy(self, tolerance: float = EXACT, most_ages: float = np.inf) -> "Likelihood":
         """The same likelihood with no memory of earlier calls."""
         other = Likelihood(self.structure, self.sample, self.binding)
-        other.tolerance = tolerance
+        other.tolerance, other.most_ages = tolerance, most_ages
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -146,6 +154,7 @@ class Likelihood:
             points=len(self.sample.sequences.values),
             tolerance=self.tolerance,
             at_least=self.least_ages,
+            at_most=self.most_ages,
         )
         return numeric_chain(self.structure, values, grid, binding.groups), grid
 

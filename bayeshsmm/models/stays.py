@@ -148,15 +148,28 @@ class Stays:
         return max(bounded, default=1), len(bounded) == len(ends)
 
     def grid(
-        self, values: Params, *, longest: int, points: int, tolerance: float, at_least: int = 1
+        self,
+        values: Params,
+        *,
+        longest: int,
+        points: int,
+        tolerance: float,
+        at_least: int = 1,
+        at_most: float = np.inf,
     ) -> engine.Grid:
-        """A grid that suits the laws of all groups; see `engine.choose_grid`."""
+        """A grid of `at_most` lengths that suits all groups' laws; see `engine.choose_grid`."""
         (support, bounded), groups = self.support(values), self._groups(values)
         if bounded:
             check_table_size(groups, len(self.state), support)
             return engine.bounded_grid(len(self.state), support)
+
+        def log_pmf(lengths: Array) -> Array:
+            if len(lengths) > at_most:
+                raise engine.TableTooLong("These stays are far longer than the data.")
+            return self.log_pmf(NUMPY, values, lengths, groups)
+
         return engine.choose_grid(
-            lambda lengths: self.log_pmf(NUMPY, values, lengths, groups),
+            log_pmf,
             longest=longest,
             points=points,
             tolerance=tolerance,

@@ -1,5 +1,6 @@
 """Everything about a model but its values: states, families, zeros, fixed entries and formulas."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ from bayeshsmm.data import Design
 from bayeshsmm.data.symbols import distinct_labels, joined_labels, listed
 from bayeshsmm.families import Count, Covariance, Emission, Simplex, Sojourn, emission
 from bayeshsmm.families.emission.symbols import check_contexts
-from bayeshsmm.families.family import as_values, whole_number
+from bayeshsmm.families.family import as_values, check_entries, whole_number
 from bayeshsmm.families.namespace import Array, Namespace
 from bayeshsmm.families.sojourn import AXES
 from bayeshsmm.models.emissions import EmissionPart, Emissions
@@ -261,6 +262,8 @@ def _add_family(structure: Structure, given: Params, part: StayPart | EmissionPa
             structure.pending.append(name)
             continue
         coords: Any = dict.fromkeys(laws, structure.states)
+        per_law = math.prod(len(labels[dim] or ()) for dim in constraint.dims)
+        check_entries(name, len(structure.states) ** len(laws) * per_law)
         coords |= {own + dim: labels[dim] for dim in constraint.dims}
         _add(
             structure, given, Parameter.new(name, constraint, coords, used), family.given.get(local)
@@ -331,9 +334,11 @@ def tidy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
         "fixed": (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed or ())),
         "formulas": {k: v if isinstance(v, Design) else Design(v) for k, v in formulas.items()},
     }
+    if tidy["states"] is None and hasattr(tidy["transition"], "columns"):
+        tidy["states"] = list(tidy["transition"].columns)
     for name in ("transition", "initial"):
         if arguments[name] is not None and not isinstance(arguments[name], str):
-            tidy[name] = as_values(name, _in_order_of_states(arguments[name], arguments["states"]))
+            tidy[name] = as_values(name, _in_order_of_states(arguments[name], tidy["states"]))
     if isinstance(arguments.get("sojourn"), Mapping):
         tidy["sojourn"] = dict(arguments["sojourn"])
     return tidy

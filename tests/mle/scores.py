@@ -5,7 +5,7 @@ from bayeshsmm.mle.chart import Chart
 from bayeshsmm.mle.objective import Objective
 
 
-def assert_score_matches_finite_differences(model, data, **more):
+def assert_score_matches_finite_differences(model, data, size=1e-3, **more):
     likelihood, params = model.bind(data, **more)
     objective = Objective(likelihood)
     value = objective(params)
@@ -13,7 +13,7 @@ def assert_score_matches_finite_differences(model, data, **more):
     differences = [
         likelihood.per_sequence(chart.params(step)).sum()
         - likelihood.per_sequence(chart.params(-step)).sum()
-        for step in 1e-3 * np.eye(chart.size)
+        for step in size * np.eye(chart.size)
     ]
     score = chart.gradient(np.zeros(chart.size), params, value.score)
-    assert_allclose(score, np.array(differences) / 2e-3, rtol=1e-5, atol=1e-5)
+    assert_allclose(score, np.array(differences) / (2 * size), rtol=1e-5, atol=1e-5)

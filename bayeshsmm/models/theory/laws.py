@@ -6,7 +6,7 @@ import numpy as np
 
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.derived import Renewal, _by_pair, derive
+from bayeshsmm.models.derived import Renewal, by_pair, derive
 from bayeshsmm.models.likelihood import quietly
 from bayeshsmm.models.model import Model
 from bayeshsmm.models.parameter import Labels, Params
@@ -68,13 +68,13 @@ class Laws(Model):
 
     def _laws(self, horizon: int) -> Renewal:
         horizon = checked_horizon(horizon, len(self.structure.states) ** 2)
-        return self._with_any("initial").renewal(horizon)
+        return self.renewal(horizon)
 
     def _whole_laws(self, horizon: int) -> tuple[Array, Array]:
         """Lengths, and [S, S, lengths] weights that sum a function over a semi-Markov law."""
         assert self.structure.stays is not None
         lengths, law = self.structure.stays.weighted_law(self._chain_values("sojourn_"), horizon)
-        return lengths, _by_pair(self.structure, law)[0]
+        return lengths, by_pair(self.structure, law)[0]
 
     def _possible_lengths(self) -> Array:
         """[S, S, K] whether a stay can last 1..K steps, far enough to tell a law's period."""
@@ -83,7 +83,7 @@ class Laws(Model):
         longest = stays.support(values)[0] + max(part.family.delay for part in stays.parts)
         with np.errstate(all="ignore"):
             log_pmf = stays.log_pmf(NUMPY, values, np.arange(1.0, longest + 3), 1)
-        return _by_pair(self.structure, (log_pmf > -np.inf) * 1.0)[0] > 0
+        return by_pair(self.structure, (log_pmf > -np.inf) * 1.0)[0] > 0
 
     def _means(self) -> Array:
         self._require_stays()
