@@ -9,6 +9,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from bayeshsmm.bayes.tensors import at_hand, floats, size_along
 from bayeshsmm.families import Family
+from bayeshsmm.families.family import brief
 from bayeshsmm.families.namespace import Array
 
 
@@ -116,11 +117,12 @@ def family_values(family: Family, what: str, laws: tuple[int, ...]) -> dict[str,
         if local not in family.given:
             raise ValueError(f"{name} has no value. Give it numbers or a PyMC variable.")
         given = floats(family.given[local])
-        if isinstance(given, Constant) and given.ndim >= constraint.tied:
-            unused = np.isnan(given.data).all(tuple(range(-constraint.tied, 0))) & (len(laws) > 1)
-            if not (
-                constraint.holds(given.data) | unused | (len(laws) > 1 and np.eye(*laws) > 0)
-            ).all():
-                raise ValueError(f"{name} must {constraint.requirement}, but is {given.data}.")
+        numbers = given.data if isinstance(given, Constant) else None
+        if numbers is not None and numbers.ndim >= constraint.tied:
+            holds = constraint.holds(numbers)
+            if len(laws) > 1 and holds.shape[-2:] == laws:  # no stay leads to its own state
+                holds = holds | np.eye(laws[0], dtype=bool)
+            if not holds.all():
+                raise ValueError(f"{name} must {constraint.requirement}, but is {brief(numbers)}.")
         values[local] = with_leading_axis(name, given, (*laws, *[None] * len(constraint.dims)))
     return values

@@ -102,7 +102,7 @@ def build(
     """`values` are needed for whatever is not sampled."""
     structure, entered, invariances = model.structure, {}, []
     believed, columns = beliefs(structure, sample), column_labels(structure)
-    held = {
+    held: Params = {
         name: values[name]
         if isinstance(p.constraint, Count)
         else np.where(p.free, p.default(), values.get(name, p.default()))
@@ -122,7 +122,10 @@ def build(
                 located = isinstance(base.constraint, Real | Angle) and name.startswith("emission_")
                 belief = about_coefficients(belief, located, matrix)
             entered[name] = _default(parameter, held[name], belief, wrap)
-        ends = {name: held.get(name, p.default())[None] for name, p in structure.natural.items()}
+        ends = {
+            name: np.asarray(held.get(name, p.default()))[None]
+            for name, p in structure.natural.items()
+        }
         process = BoundProcess(model, as_numbers(structure, sample), ends, wrap, tolerance)
         inputs = [prior.value for prior in entered.values()]
         HiddenSemiMarkov.of_process(OBSERVED, process, inputs, process.observed, ("time", *columns))

@@ -83,7 +83,7 @@ class SymbolicChain(NamedTuple):
         return cls(Form(layout.start, len(tally) > 0, law.graph), list(map(pt.as_tensor, inputs)))
 
     def loglik(self, log_emission: Array) -> Array:
-        return ChainLogLik(self.form)(log_emission, *self.inputs)[0]
+        return ChainLogLik(self.form).make_node(log_emission, *self.inputs).outputs[0]
 
 
 def layout_from(form: Form, inputs: Sequence[Array]) -> engine.Layout:

@@ -132,7 +132,7 @@ def compose(
 def _allowed_jumps(transition: Array, markov: bool, initial: str) -> Array:
     """A matrix of numbers gets the checks of a model's, and its zeros are structural."""
     size = size_along(transition, -1)
-    if not (isinstance(transition, Constant) and transition.ndim == 2):
+    if not (transition.ndim == 2 and isinstance(transition, Constant)):
         return ~np.eye(size, dtype=bool)
     options: dict[str, Any] = {"transition": transition.data, "initial": initial}
     chain = (
@@ -249,7 +249,7 @@ def _layout(
     steps: Steps, stays: Stays | None, states: int, group: Array | None, start: int
 ) -> engine.Layout:
     windows = stays.state if stays else np.arange(states)
-    layout = engine.make_layout([1], [], windows, stays.target if stays else None, start=start)
+    layout: Any = engine.make_layout([1], [], windows, stays.target if stays else None, start=start)
     layout = layout._replace(
         ends=steps.ends, row=pt.arange(steps.size, dtype="int32"), opening=pt.zeros_like(steps.ends)
     )

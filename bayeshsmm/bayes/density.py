@@ -1,5 +1,6 @@
 """A PyMC model's log density and gradient on one flat vector, compiled once for any data."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -16,6 +17,7 @@ from pytensor.graph.fg import FrozenFunctionGraph
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.linker import NumbaLinker
 
+from bayeshsmm import engine
 from bayeshsmm.bayes.tensors import frontier, interpreted
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.likelihood import quietly
@@ -34,7 +36,7 @@ class _ThreadsLinker(NumbaLinker):
 
 def _pieces(flat: Array, shapes: Shapes) -> list[Array]:
     """The last axis of `flat`, cut into arrays of these shapes."""
-    ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes)]).tolist()
+    ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
     leading = flat.shape[:-1] if flat.ndim > 1 else ()
     return [
         flat[..., a:b].reshape((*leading, *s))
@@ -43,13 +45,13 @@ def _pieces(flat: Array, shapes: Shapes) -> list[Array]:
 
 
 @lru_cache(32)
-def _compiled(graph: FrozenFunctionGraph, shapes: Shapes, mode: Any) -> Callable[..., Any]:
+def _compiled(graph: FrozenFunctionGraph, shapes: Shapes, mode: Any) -> Any:
     inputs = [x.type() for x in graph.inputs]
     values, data = inputs[: len(shapes)], inputs[len(shapes) :]
     logp = rewrite_pregrad(graph.bind(inputs)[0])
-    slopes = pt.grad(logp, values, disconnected_inputs="ignore")
+    slopes: Any = pt.grad(logp, values, disconnected_inputs="ignore")
     outputs = [logp, pt.concatenate([slope.ravel() for slope in slopes])]
-    flat = pt.tensor(shape=(sum(int(np.prod(shape)) for shape in shapes),))
+    flat = pt.tensor(shape=(sum(map(math.prod, shapes)),))
     outputs = FrozenFunctionGraph.from_io(inputs, outputs).bind([*_pieces(flat, shapes), *data])
     threaded = Mode(_ThreadsLinker(), NUMBA.provided_optimizer)
     function = compile_graph(
@@ -82,6 +84,10 @@ class Density:
         graph = FrozenFunctionGraph.from_io([*model.value_vars, *data], [logp])
         self._function = _compiled(graph, self.shapes, mode)
         self._data = [np.array(x, order="C") for x in interpreted([], data)()]
+        if mode is None and not self._function.overloads:
+            self(np.zeros(sum(map(math.prod, self.shapes))))
+            # Once compiled, it is called as the engine is, so that Ctrl-C cannot crash it.
+            self._function.__class__ = type(engine.expectations)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         logp, gradient = self._function(point, *self._data)

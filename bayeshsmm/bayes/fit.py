@@ -119,7 +119,10 @@ def _until_sound(
     """Sample, and again with smaller steps or more draws while that is needed and allowed."""
     targets = list(_ACCEPTANCE[0 if all(sampler.normal for sampler in samplers) else 1 :])
     targets = [options["target_accept"]] if "target_accept" in options else targets
-    shown = {"cores": options.get("cores"), "progress_bar": bool(options.get("progressbar", True))}
+    shown: dict[str, Any] = {
+        "cores": options.get("cores"),
+        "progress_bar": bool(options.get("progressbar", True)),
+    }
     lengthenings = 2 * may_lengthen
     while True:
         run = Chains.joined([s.run(**plan, target_accept=targets[0], **shown) for s in samplers])

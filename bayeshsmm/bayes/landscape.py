@@ -1,7 +1,6 @@
 """A model's posterior before it is sampled: its density, its peaks and their labels."""
 
 import itertools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,8 +15,10 @@ from bayeshsmm.bayes.tensors import exchangeable
 from bayeshsmm.families import Angle, Count
 from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.mle import FitWarning, fit_mle
+from bayeshsmm.mle.bootstrap import seed_sequence
 from bayeshsmm.mle.information import entry_labels
+from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.labels import Symmetry, relabelled
@@ -27,6 +28,43 @@ from bayeshsmm.models.parameter import Params
 _TOLERANCE = 1e-3
 #: A peak with at least this share of the best one's mass gets a chain.
 _RIVAL = 0.05
+#: The number of starts, and how far below the best log-likelihood one may end and still count.
+_STARTS, _FAR = 12, 15.0
+
+
+def _likely_values(model: Model, sample: Sample, rng: np.random.Generator) -> list[Params]:
+    """Where a search for the maximum of the likelihood ends from each start, the best first.
+
+    A fit would keep only the starts that it finishes, and those tend to share one maximum.
+    """
+    structure = model.structure
+    if np.isnan(sample.sequences.values).all() and sample.known is None:
+        raise ValueError("Every observation is missing, so there is nothing to fit.")
+    search = Search(model, sample, Settings(max_iter=200, tol=1e-3))
+    numbers = range(_STARTS if structure.emissions else 1)
+    runs = search.runs(numbers, seed_sequence(rng), 1, Progress("", 0, False))
+    first, runs = runs[0], sorted(runs, key=lambda run: (not run.usable, -run.loglik))
+    if not np.isfinite(runs[0].loglik):
+        search.likelihood.tables(runs[0].params)  # raises if the table's size stood in the way
+        raise search.likelihood.impossible(runs[0].params)
+    found = [
+        run.params
+        for run in runs
+        if run is runs[0] or (run.usable and run.loglik > runs[0].loglik - _FAR)
+    ]
+    symmetry = Symmetry(structure, found[0], sample.known)
+    reference = (
+        first.params | dict(model.params)
+        if _has_start(model)
+        else symmetry.in_standard_order(found[0])
+    )
+    return (
+        [symmetry.matched(params, reference) for params in found] if structure.emissions else found
+    )
+
+
+def _has_start(model: Model) -> bool:
+    return any(model.structure.parameters[name].free.any() for name in model.params)
 
 
 class Landscape:
@@ -49,9 +87,8 @@ class Landscape:
         ]
         if sum(bool(p.free.any()) for p in parameters.values()) == len(counted):
             raise ValueError("This model has no continuous parameter left to sample. Use fit_mle.")
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            mle = fit_mle(model, sample, tol=1e-3, max_iter=200, random_seed=rng, progressbar=False)
-        best = mle.model.values()
+        starts = _likely_values(model, sample, rng)
+        best = starts[0]
         self.notes += [f"{name} is held at its maximum-likelihood value." for name in counted]
         self.built = built = build(model, sample, priors, best, exchangeable, _TOLERANCE)
         self._unconstrain = unconstraining(built.model)
@@ -61,10 +98,10 @@ class Landscape:
         self.symmetry = posterior.symmetry_under(
             structure, best, sample.known, np.array(built.classes)
         )
-        starts = [fitted.values() for fitted in (mle.model, *mle.rivals[:4])]
+        starts = [s for s in starts if all(np.array_equal(s[k], best[k], True) for k in counted)]
         if len(set(built.classes)) > 1 and not counted:
             starts = list(map(self._as_priors_prefer, starts))
-        peaks = peaks_from(self.density, list(map(self._flat, starts)))
+        peaks = peaks_from(self.density, list(map(self._flat, starts)), self._offset)
         if not peaks:
             raise ValueError(
                 "The posterior density is 0 near the maximum of the likelihood. Check that the "
@@ -72,7 +109,7 @@ class Landscape:
             )
         self.peaks = [p for p in peaks if p.log_mass > peaks[0].log_mass + np.log(_RIVAL)]
         self.reference = {name: v[0] for name, v in self._params(peaks[0].point[None]).items()}
-        if not any(parameters[name].free.any() for name in model.params):
+        if not _has_start(model):
             self.reference = self.symmetry.in_standard_order(self.reference)
 
     def _flat(self, params: Params) -> Array:
@@ -80,6 +117,16 @@ class Landscape:
 
     def _params(self, points: Array) -> Params:
         return dict(zip(self.built.priors, self._constrain(points), strict=True))
+
+    def _offset(self, point: Array, origin: Array) -> Array:
+        """From one point to the nearest relabelling of another."""
+        params, reference = (
+            {k: v[0] for k, v in self._params(x[None]).items()} for x in (point, origin)
+        )
+        matched = Symmetry(self.model.structure, reference, self.sample.known).matched(
+            params, reference
+        )
+        return self._flat(matched) - self._flat(reference)
 
     def _as_priors_prefer(self, params: Params) -> Params:
         """The labelling with the highest density, among those that the likelihood cannot tell."""

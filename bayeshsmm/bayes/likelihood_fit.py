@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import xarray as xr
 from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import extract_obs_data
@@ -14,7 +15,6 @@ from pytensor.graph.traversal import ancestors
 
 from bayeshsmm.bayes.density import Density, flattened
 from bayeshsmm.bayes.modes import climb, curvature_at, scales_at
-from bayeshsmm.bayes.tensors import INTERPRETED
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle import FitWarning
@@ -108,7 +108,8 @@ def fit_mle(
     """
     _check(model)
     rng, mode = np.random.default_rng(random_seed), (compile_kwargs or {}).get("mode")
-    start = make_initial_point_fn(model=model, overrides=initvals, mode=INTERPRETED)(rng)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        start = make_initial_point_fn(model=model, overrides=initvals)(rng.integers(2**31))
     arrays = [start[value.name] for value in model.value_vars]
     shapes, first = [array.shape for array in arrays], flattened(arrays)
     if len(first) > MOST_PARAMETERS:

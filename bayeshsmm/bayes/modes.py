@@ -27,6 +27,13 @@ class Peak(NamedTuple):
         dense = self.root.ndim == 2
         return self.logp + (np.linalg.slogdet(self.root)[1] if dense else np.log(self.root).sum())
 
+    def distance(self, offset: Array) -> float:
+        """In standard deviations."""
+        dense = self.root.ndim == 2
+        return float(
+            np.linalg.norm(np.linalg.solve(self.root, offset) if dense else offset / self.root)
+        )
+
 
 @quietly
 def scales_at(function: Function, point: Array) -> Array:
@@ -81,17 +88,24 @@ def curvature_at(function: Function, point: Array, scales: Array, step: float) -
     return (matrix + matrix.T) / 2
 
 
-def peaks_from(function: Function, starts: list[Array]) -> list[Peak]:
-    """The distinct peaks above these points, the most massive first."""
+def peaks_from(
+    function: Function, starts: list[Array], offset: Callable[[Array, Array], Array]
+) -> list[Peak]:
+    """The distinct peaks above these points, the most massive first.
+
+    `offset` is the difference of two points once their labels agree.
+    """
     large = len(starts[0]) > MOST_WHITENED
     scales = np.ones(len(starts[0])) if large else scales_at(function, starts[0])
     peaks: list[Peak] = []
-    for start in starts:
+    for number, start in enumerate(starts):
+        if peaks and any(peaks[0].distance(start - other) < 1 for other in starts[:number]):
+            continue
         # A start near a boundary has hardly any curvature there.
         top = climb(function, start, np.minimum(scales, np.maximum(np.abs(start), 1.0)), 1e-3)
-        # Copies of a peak under other labels have its height.
-        known = any(abs(top.fun - peak.logp) < 0.02 for peak in peaks)
-        if known or not top.fun > max((peak.logp for peak in peaks), default=-np.inf) - 20:
+        if not top.fun > max((peak.logp for peak in peaks), default=-np.inf) - 20:
+            continue
+        if any(peak.distance(offset(top.x, peak.point)) < 1 for peak in peaks):
             continue
         root = scales
         if not large:

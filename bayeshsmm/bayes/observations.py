@@ -20,7 +20,8 @@ OBSERVED = "y"
 
 def as_numbers(structure: Structure, sample: Sample) -> Sample:
     """The same data, with each label that is no number as its position in the model's."""
-    sequences, alphabets = sample.sequences, [structure.states]
+    sequences = sample.sequences
+    alphabets: list[Any] = [structure.states]
     if structure.emissions:
         alphabets = [getattr(part.family, "symbols", None) for part in structure.emissions.parts]
     alphabets *= sequences.values.shape[1] // len(alphabets)

@@ -54,7 +54,7 @@ class Form(NamedTuple):
         """The inputs whose gradients are the op's outputs after the first."""
         stays = [0]
         if self.law is not None:
-            stays = [k for k, x in enumerate(self.law.inputs[1:]) if x.dtype == "float64"]
+            stays = [k for k, x in enumerate(self.law.inputs[1:]) if x.type.dtype == "float64"]
         return [0, 1, 2, *(self.first_stay + k for k in stays)]
 
 
@@ -145,7 +145,7 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
 
 _IN_PYTHON = SimpleNamespace(
     jit=np.errstate(all="ignore"),
-    dense=lambda array: np.require(array, requirements="CW"),
+    dense=lambda array: np.require(array, requirements=["C", "W"]),
     probes_for=grid.probes_for,
     grid_from=grid.grid_from,
     ages_needed=grid.ages_needed,
@@ -241,7 +241,7 @@ def _call_back_from_jax(_: Any, node: Apply) -> list[Array] | None:
 
     if isinstance(node.op, CallbackLogLik):
         return None
-    return CallbackLogLik(node.op.form)(*node.inputs)
+    return CallbackLogLik(node.op.form).make_node(*node.inputs).outputs
 
 
 optdb.register("bayeshsmm_jax_callback", in2out(_call_back_from_jax), "jax", position=100)

@@ -69,7 +69,8 @@ class GraphLikelihood(Likelihood):
         allowed, chain, _ = process.split(inputs)
         outputs = [process.log_emission(floats(value), inputs), allowed, *chain.inputs]
         self._function = compile_graph(model.free_RVs, outputs, on_unused_input="ignore")
-        self._form, self._last = chain.form, {}
+        self._form = chain.form
+        self._last: Params = {}
         table, allowed, *numbers = self._evaluated(example)
         self.binding = Binding(
             layout_from(chain.form, numbers),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def model_of(idata: xr.DataTree) -> Model:
 def sample_of(idata: xr.DataTree) -> Sample:
     """The data that were fitted, with their known states and covariates."""
     _attribute(idata, MODEL)
-    return sample_from_dataset(idata[SAMPLE])
+    return sample_from_dataset(idata.children[SAMPLE])
 
 
 def priors_of(idata: xr.DataTree) -> pd.Series:
@@ -62,7 +63,7 @@ def evenly(total: int, wanted: int | None) -> Array:
     return np.arange(count) * total // count
 
 
-def flat(variable: xr.DataArray, dims: tuple[str, ...] = ()) -> Array:
+def flat(variable: Any, dims: tuple[str, ...] = ()) -> Array:
     """A variable's draws along one leading axis, chain after chain."""
     values = variable.transpose("chain", "draw", *dims, ...).to_numpy()
     return values.reshape(-1, *values.shape[2:])
@@ -121,7 +122,7 @@ def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.Dat
     moved, posterior = relabelled(structure, draws, order), idata["posterior"].to_dataset()
     for name, variable in list(posterior.data_vars.items()):
         if set(STATE_DIMS) & set(variable.dims) and "draw" in variable.dims:
-            dims = tuple(dim for dim in variable.dims if dim not in ("chain", "draw"))
+            dims = tuple(str(dim) for dim in variable.dims if dim not in ("chain", "draw"))
             if name in moved:
                 dims, value = structure.parameters[name].dims, moved[name]
             else:

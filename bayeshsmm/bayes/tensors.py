@@ -17,14 +17,14 @@ from pytensor.tensor.variable import TensorVariable
 from bayeshsmm.families.namespace import Array, Namespace
 
 #: Runs a graph as it stands in NumPy, for what is evaluated too seldom to be worth compiling.
-INTERPRETED = Mode(linker="py", optimizer=None)
+INTERPRETED = Mode(linker="py", optimizer="None")
 
 
 def _slopes(op: Any, inputs: Any, cotangent: Any, sign: float) -> list[Any]:
     """Those of an incomplete gamma function. In the shape, a central difference is right to
     about 1e-9, and many times quicker to compile and to run than PyTensor's series."""
     shape, x = inputs
-    step = 1e-5 * ps.minimum(shape, ps.sqrt(shape))
+    step: Any = ps.mul(1e-5, ps.minimum(shape, ps.sqrt(shape)))
     density = ps.exp((shape - 1) * ps.log(x) - x - ps.gammaln(shape))
     change = op(shape + step, x) - op(shape - step, x)
     return [cotangent * change / (2 * step), cotangent * sign * density]
@@ -116,7 +116,8 @@ Wrap = Callable[..., Array]
 
 def frontier(outputs: Sequence[Array], varying: Sequence[Array]) -> list[Array]:
     """The last tensors on the way to `outputs` that do not depend on `varying`, constants aside."""
-    moving, constants, found = set(varying), set(), {}
+    moving, constants = set(varying), set()
+    found: dict[Array, None] = {}
 
     def is_constant(variable: Variable) -> bool:
         return isinstance(variable, Constant) or variable in constants

@@ -125,7 +125,7 @@ def test_a_variance_does_not_collapse():
 
 def test_a_rival_mode_gets_a_chain_and_is_reported():
     # Two states for three levels: the middle one can join either of the others.
-    half = np.tile(np.repeat([-6.0, 0, 6, 0], 8), 4) + np.random.default_rng(0).normal(0, 0.3, 128)
+    half = np.tile(np.repeat([-6.0, 0, 6], 8), 5) + np.random.default_rng(0).normal(0, 2, 120)
     with pytest.warns(bh.FitWarning) as caught:
         fit = bh.fit_posterior(BLANK, [half, -half], **QUICK)
     assert "rival modes" in str(caught[0].message) and "rival" in fit["posterior"].attrs["notes"]
