@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from bayeshsmm.data.symbols import listed
@@ -48,10 +47,9 @@ def _leavable(model: Any) -> Array:
     return states
 
 
-def _from_zero(ax: Axes) -> tuple[float, float]:
-    """Limits in which a very wide band, as near a boundary, does not flatten the curves."""
-    highest = np.nanmax(np.concatenate([line.get_ydata() for line in ax.lines]))
-    return 0.0, min(1.05 * ax.dataLim.ymax, 2.5 * highest) or 1.0
+def _probabilities(result: Result, function: Callable[[Any], Array], prob: float) -> Array:
+    """Bands cut at 0 and 1. On the logit scale, those of a far tail would flare out towards 1."""
+    return np.clip(canvas.curves(result, function, prob, None), 0, 1)
 
 
 def plot_sojourn(
@@ -87,7 +85,7 @@ def plot_sojourn(
         pmf, at_risk = pmf_of(stays), survival_of(stays)[:, :-1]
         return np.stack([pmf, np.fmin(pmf / at_risk, 1), at_risk])
 
-    found = {name: canvas.curves(each, laws, prob, (0, 1)) for name, each in methods.items()}
+    found = {name: _probabilities(each, laws, prob) for name, each in methods.items()}
     for curve in found.values():  # a length that no stay reaches has no hazard
         curve[:, 1, curve[0, 2] < 1e-9] = np.nan
     figure, axes = canvas.panels(figure, len(states), stacked=2, height=2.2)
@@ -98,7 +96,7 @@ def plot_sojourn(
             for method, curve in found.items():
                 shown = curve[:, row, state, : len(lengths)]
                 canvas.draw_band(ax, lengths, shown, method, colours[state])
-            ax.set(ylim=_from_zero(ax), ylabel=label)
+            ax.set(ylim=(0, None), ylabel=label)
             canvas.whole_ticks(ax.xaxis)
         pair[0].set_title(f"stays in {canvas.text(model.states[state])}", fontsize="medium")
         pair[1].set_xlabel("length of stay")
@@ -127,14 +125,14 @@ def plot_kernel(
     figure, axes = canvas.panels(figure, len(states))
     colours = state_colours(len(model.states))
     for method, result in methods.items():
-        curve = canvas.curves(result, kernel, prob, (0, 1))
+        curve = _probabilities(result, kernel, prob)
         for i, ax in zip(states, axes[:, 0], strict=True):
             lengths = np.arange(1, horizons[i] + 1)
             for j in np.flatnonzero(curve[0, i].any(1)):
                 canvas.draw_band(ax, lengths, curve[:, i, j, : len(lengths)], method, colours[j])
     for i, ax in zip(states, axes[:, 0], strict=True):
         ax.set_title(f"from {canvas.text(model.states[i])}", fontsize="medium")
-        ax.set(ylim=_from_zero(ax), xlabel="length of stay", ylabel="probability")
+        ax.set(ylim=(0, None), xlabel="length of stay", ylabel="probability")
         canvas.whole_ticks(ax.xaxis)
     to_states = [(key, f"to {label}") for key, label in canvas.state_keys(model.states)]
     canvas.legend(figure, to_states + canvas.method_keys(methods, prob))
@@ -163,7 +161,7 @@ def plot_reliability(
             [f(up, horizon, start=start) for f in (model.reliability, model.availability)]
         )
 
-    found = {name: canvas.curves(each, both, prob, (0, 1)) for name, each in methods.items()}
+    found = {name: _probabilities(each, both, prob) for name, each in methods.items()}
     figure, axes = canvas.panels(figure, 2, height=3)
     titles = "reliability: no failure so far", "availability: working now"
     for row, (ax, title) in enumerate(zip(axes[:, 0], titles, strict=True)):
