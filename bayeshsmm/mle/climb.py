@@ -28,7 +28,8 @@ class _Climber:
         self.objective, self.run, self.max_iter, self.report = objective, run, max_iter, report
         self.value = objective(run.params)
         run.trace = run.trace or [self.value.loglik]
-        self.tol = max(tol, 4e-15 * abs(self.value.loglik))
+        # Smaller gains are lost in the rounding of a long sum.
+        self.tol = max(tol, 1e-17 * abs(self.value.loglik) ** 1.8)
 
     def chart(self) -> Chart:
         return Chart(self.objective.likelihood, self.run.params, self.value.exposure)
@@ -62,7 +63,7 @@ class _Climber:
         options = {
             "maxiter": min(_ITERATIONS_PER_ROUND, self.max_iter - self.run.iterations),
             "ftol": self.tol / 100,
-            "gtol": np.sqrt(self.tol) / 10,
+            "gtol": np.sqrt(self.tol) / 3,
             "maxcor": 30,
             "maxls": 12,
         }

@@ -9,117 +9,14 @@ overshoot, so it is shortened until the likelihood rises.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
 
 from bayeshsmm import engine
-from bayeshsmm.families import NUMPY, Count, Family, Simplex
 from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle.m_step import refit
 from bayeshsmm.mle.run import CollapseCheck, Run
-from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.likelihood import Evaluation, Likelihood, quietly
 from bayeshsmm.models.parameter import Params
-from bayeshsmm.models.stays import StayPart, normalised
-from bayeshsmm.models.structure import Structure
-
-
-def _expected(family: Family, x: Array, weights: Array, laws: Params) -> Array:
-    """The weighted log density of each law."""
-    density = family.log_density(NUMPY, x, **{name: v[:, None] for name, v in laws.items()})
-    return np.where(weights > 0, weights * density, 0.0).sum(1)
-
-
-@quietly
-def refit(
-    structure: Structure,
-    part: StayPart | EmissionPart,
-    x: Array,
-    weights: Array,
-    params: Params,
-    *,
-    polish: bool = False,
-    pseudo_count: float = 0.0,
-    guarded: bool = True,
-) -> Params:
-    """A family's parameters moved towards their weighted maximum, within the model's structure.
-
-    A closed form that is not exact is taken only where it is better than `params`, if `guarded`.
-    With `polish`, or with no closed form, the rest of the way is found numerically.
-    """
-    family, described = part.family, {k: structure.natural[v] for k, v in part.names.items()}
-    if not any(parameter.free.any() for parameter in described.values()):
-        return {}
-
-    def by_law(value: Array, local: str) -> Array:
-        tail = len(family.parameters[local].dims)
-        return np.reshape(value, (len(weights), *described[local].shape[np.ndim(value) - tail :]))
-
-    def merged(laws: Params, proposed: Params) -> Params:
-        return {
-            k: by_law(p.updated(laws[k].reshape(p.shape), proposed[k].reshape(p.shape)), k)
-            for k, p in described.items()
-        }
-
-    laws = {local: by_law(params[name], local) for local, name in part.names.items()}
-    estimate = family.estimate(x, weights)
-    held = len(described) > 1 and any(p.fixed.any() for p in described.values())
-    exact = family.is_exact(x) and not held and estimate is not None
-    if estimate is not None:
-        tables = [k for k in estimate if isinstance(family.parameters[k], Simplex)]
-        proposed = merged(laws, estimate | {k: estimate[k] + pseudo_count for k in tables})
-        if guarded and not exact:
-            worse = ~(_expected(family, x, weights, proposed) > _expected(family, x, weights, laws))
-            proposed = {k: np.where(worse, laws[k].T, v.T).T for k, v in proposed.items()}
-        laws = proposed
-    if estimate is None or (polish and not exact):
-        laws = _maximised(
-            family,
-            x,
-            weights,
-            laws,
-            lambda moved: merged(laws, moved),
-            {
-                k: by_law(p.free, k)
-                for k, p in described.items()
-                if not isinstance(p.constraint, Count)
-            },
-        )
-    return {part.names[k]: value.reshape(described[k].shape) for k, value in laws.items()}
-
-
-def _maximised(
-    family: Family,
-    x: Array,
-    weights: Array,
-    laws: Params,
-    merged: Callable[[Params], Params],
-    free: Params,
-) -> Params:
-    """The numerical M-step that every family inherits."""
-    if not free:
-        return laws
-    linked = {k: np.clip(family.parameters[k].link(laws[k]), -1e300, 1e300) for k in free}
-    units = {k: np.broadcast_to(family.unit(k, x, laws), laws[k].shape)[free[k]] for k in free}
-    splits, total = np.cumsum([len(unit) for unit in units.values()]), weights.sum() + 1e-300
-
-    def moved(steps: Array) -> Params:
-        values = dict(laws)
-        for (k, mask), step in zip(free.items(), np.split(steps, splits[:-1]), strict=True):
-            shifted = linked[k].copy()
-            shifted[mask] += units[k] * step
-            values[k] = family.parameters[k].inverse(NUMPY, shifted)
-        return merged(values)
-
-    def loss(steps: Array) -> tuple[float, Array]:
-        values = moved(steps)
-        score = family.score(x, weights, {k: v[:, None] for k, v in values.items()}, list(free))
-        slopes = np.concatenate([score[k][:, 0][free[k]] * units[k] for k in free])
-        return -np.nansum(_expected(family, x, weights, values)) / total, -np.nan_to_num(
-            slopes
-        ) / total
-
-    options = {"maxiter": 25, "ftol": 1e-14, "gtol": 1e-10}
-    bounds = [(-10, 10)] * splits[-1]
-    return moved(minimize(loss, np.zeros(splits[-1]), jac=True, bounds=bounds, options=options).x)
+from bayeshsmm.models.stays import normalised
 
 
 def _stepped(law: Array, exposure: Array, score: Array, step: float, stationary: bool) -> Array:

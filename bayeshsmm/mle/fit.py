@@ -14,15 +14,13 @@ from bayeshsmm.families.family import whole_number
 from bayeshsmm.mle.bootstrap import seed_sequence
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
-from bayeshsmm.mle.run import Run, twins
+from bayeshsmm.mle.run import Run, best_of, twins
 from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import Seed
-
-_DEFAULT_STARTS = 12
 
 
 class FitWarning(UserWarning):
@@ -56,7 +54,8 @@ def fit_mle(
     known_states, covariates : optional
         Aligned with the data.
     n_starts : int, optional
-        By default 1 for an observed chain or a model with every value given, and otherwise 12.
+        By default 1 for an observed chain or a model with every value given. Otherwise starts
+        come in waves of 12, until the best maximum stops rising.
     max_iter : int
         The most iterations from one start.
     tol : float, optional
@@ -97,24 +96,17 @@ def fit_mle(
     # The fit keeps its data, which must not change if the user's array does.
     sequences = dataclasses.replace(sample.sequences, values=sample.sequences.values.copy())
     search = Search(model, dataclasses.replace(sample, sequences=sequences), settings)
-    if n_starts is None:
-        n_starts = _DEFAULT_STARTS if model.unset and model.structure.emissions else 1
-    numbers, seed, notes = (
-        range(whole_number("n_starts", n_starts, 1)),
-        seed_sequence(random_seed),
-        [],
-    )
+    seed, notes = seed_sequence(random_seed), []
+    searching = n_starts is None and bool(model.unset and model.structure.emissions)
+    count = whole_number("n_starts", 1 if n_starts is None else n_starts, 1)
     with Progress("Fitting", 0, progressbar) as progress:
-        runs = search.runs(numbers, seed, n_jobs, progress)
-        best = _best(runs)
-        if (
-            n_starts == 1
-            and best.converged
-            and not settings.plain_em
-            and twins(search.likelihood, best.params)
-        ):
+        runs = [] if searching else search.runs(range(count), seed, n_jobs, progress)
+        lone = len(runs) == 1 and runs[0].converged and not settings.plain_em
+        if lone and twins(search.likelihood, runs[0].params):
             notes.append("The start given ended with identical states, so others were tried.")
-            runs += search.runs(range(1, _DEFAULT_STARTS), seed, n_jobs, progress)
+            searching = True
+        if searching:
+            runs = search.waves(runs, seed, n_jobs, progress)
     return _result(search, runs, notes)
 
 
@@ -146,14 +138,6 @@ def _check_ready(model: Model, sample: Sample) -> None:
         raise ValueError("Every observation is missing, so there is nothing to fit.")
 
 
-def _best(runs: list[Run]) -> Run:
-    """The highest run that did not collapse; of those that tie, the first that converged."""
-    candidates = [run for run in runs if run.usable] or runs
-    highest = max(run.loglik for run in candidates)
-    tied = [run for run in candidates if run.loglik >= highest - 1e-7]
-    return next((run for run in tied if run.converged), tied[0])
-
-
 def _status(run: Run) -> str:
     if not run.usable:
         return "collapsed" if run.collapsed else "impossible"
@@ -161,7 +145,7 @@ def _status(run: Run) -> str:
 
 
 def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
-    model, likelihood, best = search.model, search.likelihood, _best(runs)
+    model, likelihood, best = search.model, search.likelihood, best_of(runs)
     structure, sample = model.structure, likelihood.sample
     if not np.isfinite(best.loglik):
         likelihood.tables(best.params)  # raises if it was the table's size that stood in the way

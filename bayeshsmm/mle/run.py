@@ -33,6 +33,14 @@ class Run:
         return np.isfinite(self.loglik) and not self.collapsed
 
 
+def best_of(runs: list[Run]) -> Run:
+    """The highest run that did not collapse; of those that tie, the first that converged."""
+    candidates = [run for run in runs if run.usable] or runs
+    highest = max(run.loglik for run in candidates)
+    tied = [run for run in candidates if run.loglik >= highest - 1e-7]
+    return next((run for run in tied if run.converged), tied[0])
+
+
 class CollapseCheck:
     """Finds states that sit on a single value, or a few, where the likelihood has no bound."""
 

@@ -10,7 +10,7 @@ from bayeshsmm.mle.em import expectation_maximisation
 from bayeshsmm.mle.objective import Objective, shard_bounds
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress
-from bayeshsmm.mle.run import Run
+from bayeshsmm.mle.run import Run, best_of
 from bayeshsmm.mle.starts import data_driven_start
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
@@ -18,6 +18,7 @@ from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import Params
 
 _SHORT_EM, _SHORT_CLIMB = 15, 25
+_WAVE, _MOST_WAVES = 12, 5
 Report = Callable[[float], None] | None
 
 
@@ -49,7 +50,13 @@ class Search:
     def _fresh(self) -> Likelihood:
         return self.likelihood.copy(most_ages=self.most_ages)
 
-    def begin(self, number: int, seed: np.random.SeedSequence, report: Report = None) -> Run:
+    def begin(
+        self,
+        number: int,
+        seed: np.random.SeedSequence,
+        report: Report = None,
+        best: Params | None = None,
+    ) -> Run:
         """A short run from one start; under plain EM, the whole run."""
         settings, as_given = self.settings, number == 0 and not self.model.unset
         if as_given and not settings.plain_em and (self.model.formulas or self.sharded):
@@ -59,7 +66,10 @@ class Search:
             dict(self.plain.params),
         )
         if not as_given:
-            params = data_driven_start(likelihood, params, number, np.random.default_rng(seed))
+            path = None if best is None else self.likelihood.copy().best_path(best)[0]
+            params = data_driven_start(
+                likelihood, params, number, np.random.default_rng(seed), path
+            )
         rough = 1e-3 if likelihood.binding.tally is None else settings.tol
         run = expectation_maximisation(
             likelihood,
@@ -102,9 +112,17 @@ class Search:
         )
 
     def runs(
-        self, numbers: range, seed: np.random.SeedSequence, n_jobs: int | None, progress: Progress
+        self,
+        numbers: range,
+        seed: np.random.SeedSequence,
+        n_jobs: int | None,
+        progress: Progress,
+        best: Params | None = None,
     ) -> list[Run]:
-        """A run for each start. Those that look best after a few steps are finished."""
+        """A run for each start, some made from the `best` values so far if there are any.
+
+        Those that look best after a few steps are finished.
+        """
         size = len(self.likelihood.binding.layout.row) * len(self.model.structure.states)
         pool = Pool(n_jobs, threads=size > 100_000)
         alone = len(numbers) == 1
@@ -113,7 +131,8 @@ class Search:
         wanted = 0 if self.settings.plain_em else min(len(numbers), max(4, len(numbers) // 3))
         progress.total += len(numbers) + wanted
         tasks = [
-            (shared, n, s, report) for n, s in zip(numbers, seed.spawn(len(numbers)), strict=True)
+            (shared, n, s, report, best)
+            for n, s in zip(numbers, seed.spawn(len(numbers)), strict=True)
         ]
         runs = []
         for run in over_starts.starmap(Search.begin, tasks):
@@ -133,4 +152,24 @@ class Search:
             for k, run in zip(chosen, finished, strict=True):
                 runs[k], wanted = run, wanted - run.usable
                 progress.advance()
+        return runs
+
+    def waves(
+        self, runs: list[Run], seed: np.random.SeedSequence, n_jobs: int | None, progress: Progress
+    ) -> list[Run]:
+        """Add waves of starts to `runs`, each built on the best so far, while it may be beaten."""
+        states = len(self.model.structure.states)
+        # Starts can agree on a wrong use of three or more states, so where it is cheap, check.
+        doubtful = states > 2 and states * len(self.likelihood.binding.layout.row) < 200_000
+        runs, idle = runs + self.runs(range(len(runs), _WAVE), seed, n_jobs, progress), 0
+        while len(runs) < _WAVE * _MOST_WAVES and not self.settings.plain_em:
+            best = best_of(runs)
+            reached = sum(run.usable and run.loglik > best.loglik - 1e-3 for run in runs)
+            agreed = reached >= 3 and (len(runs) > _WAVE or not doubtful)
+            if agreed or idle > doubtful or not (best.usable and best.converged):
+                break
+            runs += self.runs(
+                range(len(runs), len(runs) + _WAVE), seed, n_jobs, progress, best.params
+            )
+            idle = 0 if best_of(runs).loglik > best.loglik + 1e-3 else idle + 1
         return runs

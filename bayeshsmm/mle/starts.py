@@ -10,14 +10,14 @@ from scipy.optimize import linear_sum_assignment
 
 from bayeshsmm.families import NUMPY, Simplex
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.mle.em import refit
+from bayeshsmm.mle.m_step import refit
+from bayeshsmm.mle.segmentation import clusters, features_of, moving_mean, rearranged, window
 from bayeshsmm.models.binding import state_codes
-from bayeshsmm.models.emissions import Points
 from bayeshsmm.models.likelihood import Likelihood, quietly
 from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.structure import Structure
 
-_MOST_POINTS, _STRETCHES, _MOST_CLUSTERED, _MOST_FEATURES = 120_000, 6, 2000, 40
+_MOST_POINTS, _STRETCHES = 120_000, 6
 
 
 def _times(size: int) -> Array:
@@ -28,63 +28,6 @@ def _times(size: int) -> Array:
     return (
         np.linspace(0, size - length, _STRETCHES).astype(int)[:, None] + np.arange(length)
     ).ravel()
-
-
-def _features(structure: Structure, points: list[Points], with_spread: bool) -> tuple[Array, Array]:
-    """[times, F] standardised features, 0 where missing, and whether anything is seen."""
-    assert structure.emissions is not None
-    columns, any_seen = [], np.zeros(len(points[0].x), bool)
-    for part, (x, seen) in zip(structure.emissions.parts, points, strict=True):
-        seen = np.ones(len(x), bool) if seen is None else seen
-        any_seen |= seen
-        for column in part.family.features(x).T[:_MOST_FEATURES] if seen.any() else []:
-            # Outliers are pulled in, or one would be given a cluster of its own.
-            values = column[seen][:: seen.sum() // 4000 + 1]
-            low, centre, high = np.quantile(values, [0.01, 0.5, 0.99])
-            column = np.clip(column, low, high) if high > low else column
-            both = with_spread and not part.family.discrete
-            for feature in (column, 2 * np.abs(column - centre))[: 1 + both]:
-                columns.append(
-                    (feature - feature[seen].mean()) / (column[seen].std() or 1.0) * seen
-                )
-    return np.column_stack(columns or [any_seen * 0.0]), any_seen
-
-
-def _moving_mean(features: Array, seen: Array, width: int) -> Array:
-    sums = np.cumsum(np.column_stack([features, seen]), axis=0)
-    sums = np.pad(np.pad(sums, [(width // 2 + 1, 0), (0, 0)]), [(0, width), (0, 0)], mode="edge")
-    within = sums[width : width + len(seen)] - sums[: len(seen)]
-    return within[:, :-1] / np.maximum(within[:, -1:], 1)
-
-
-def _clusters(features: Array, count: int, by_quantile: bool, rng: np.random.Generator) -> Array:
-    """Labels from k-means, or from random cuts along the main axis; they rise along that axis."""
-    from scipy.cluster.vq import vq
-
-    some = features[rng.permutation(len(features))[:_MOST_CLUSTERED]]
-    axis = np.linalg.eigh(some.T @ some)[1][:, -1]
-    axis = axis * np.sign(axis[np.abs(axis).argmax()])
-    if by_quantile:
-        cuts = np.cumsum(rng.dirichlet(np.full(count, 3.0)))[:-1]
-        along = features @ axis + 1e-6 * rng.standard_normal(len(features))  # to split ties
-        return np.searchsorted(np.quantile(along, cuts), along)
-    centres = some[:1]
-    while len(centres) < count:  # k-means++, with the better of a few candidates each time
-        distance = vq(some, centres, check_finite=False)[1] ** 2 + 1e-12
-        candidates = some[rng.choice(len(some), 3, p=distance / distance.sum())]
-        left = np.minimum(distance, ((some - candidates[:, None]) ** 2).sum(-1)).sum(1)
-        centres = np.vstack([centres, candidates[left.argmin()]])
-    for _ in range(8):
-        members = vq(some, centres, check_finite=False)[0] == np.arange(count)[:, None]
-        centres = (members @ some + 1e-9 * centres) / (members.sum(1, keepdims=True) + 1e-9)
-    return vq(features, centres[np.argsort(centres @ axis)], check_finite=False)[0]
-
-
-def _window(number: int, size: int, count: int, rng: np.random.Generator) -> int:
-    """No smoothing for every third start, and for the others a spread of widths."""
-    widest = max(size / (8 * count), 3)
-    share = (0.0, 0.1, 0.5, 0.0, 0.3, 0.75, 0.0, 0.2, 1.0, 0.0, 0.6, 0.4)[number % 12]
-    return max(round(2.5 * (widest / 2.5) ** share * rng.uniform(0.8, 1.2)), 2) if share else 1
 
 
 def _states_of_clusters(
@@ -210,25 +153,31 @@ def _observed_start(
 
 @quietly
 def data_driven_start(
-    likelihood: Likelihood, given: Params, number: int, rng: np.random.Generator
+    likelihood: Likelihood, given: Params, number: int, rng: np.random.Generator, path: Array = None
 ) -> Params:
-    """The `number`-th start of a model without formulas. Only the first takes the given values."""
+    """The `number`-th start of a model without formulas. Only the first takes the given values.
+
+    Given the `path` decoded at the best maximum so far, most starts rearrange it.
+    """
     structure, binding = likelihood.structure, likelihood.binding
     kept = given if number == 0 else {}
     if structure.emissions is None:
         return _observed_start(likelihood, given, number, rng) | kept
     times, count = _times(len(binding.layout.row)), len(structure.states)
     points = [each.at(binding.layout.row[times]) for each in binding.points]
-    features, seen = _features(structure, points, with_spread=number % 4 == 1)
-    width = _window(number, len(times), count, rng)
-    smoothed = _moving_mean(features, seen, width) if width > 1 else features
-    labels = _clusters(smoothed, count, number % 5 == 3, rng).astype(np.intp)
-    if not structure.irreducible and number % 4 == 2:
-        sequences = likelihood.sample.sequences
-        labels = (count * sequences.positions() // np.repeat(sequences.lengths, sequences.lengths))[
-            times
-        ]
-    labels = _states_of_clusters(likelihood, given, times, labels, number, rng)[labels]
+    features, seen = features_of(structure, points, with_spread=number % 4 == 1)
+    if path is not None and count > 1 and number % 4:
+        labels, width = rearranged(path[times], features, count, rng), 1
+    else:
+        width = window(number, len(times), count, rng)
+        smoothed = moving_mean(features, seen, width) if width > 1 else features
+        labels = clusters(smoothed, count, number % 5 == 3, rng).astype(np.intp)
+        if not structure.irreducible and number % 4 == 2:
+            lengths = likelihood.sample.sequences.lengths
+            labels = (
+                count * likelihood.sample.sequences.positions() // np.repeat(lengths, lengths)
+            )[times]
+        labels = _states_of_clusters(likelihood, given, times, labels, number, rng)[labels]
     if likelihood.sample.known is not None:
         labels = np.where(
             likelihood.sample.known[times] < 0, labels, likelihood.sample.known[times]

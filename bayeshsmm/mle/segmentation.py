@@ -1,0 +1,101 @@
+"""Rough labels for the time steps, from which starting values are made."""
+
+import numpy as np
+
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.emissions import Points
+from bayeshsmm.models.structure import Structure
+
+_MOST_CLUSTERED, _MOST_FEATURES = 2000, 40
+
+
+def features_of(
+    structure: Structure, points: list[Points], with_spread: bool
+) -> tuple[Array, Array]:
+    """[times, F] standardised features, 0 where missing, and whether anything is seen."""
+    assert structure.emissions is not None
+    columns, any_seen = [], np.zeros(len(points[0].x), bool)
+    for part, (x, seen) in zip(structure.emissions.parts, points, strict=True):
+        seen = np.ones(len(x), bool) if seen is None else seen
+        any_seen |= seen
+        for column in part.family.features(x).T[:_MOST_FEATURES] if seen.any() else []:
+            # Outliers are pulled in, or one would be given a cluster of its own.
+            values = column[seen][:: seen.sum() // 4000 + 1]
+            low, centre, high = np.quantile(values, [0.01, 0.5, 0.99])
+            column = np.clip(column, low, high) if high > low else column
+            both = with_spread and not part.family.discrete
+            for feature in (column, 2 * np.abs(column - centre))[: 1 + both]:
+                columns.append(
+                    (feature - feature[seen].mean()) / (column[seen].std() or 1.0) * seen
+                )
+    return np.column_stack(columns or [any_seen * 0.0]), any_seen
+
+
+def moving_mean(features: Array, seen: Array, width: int) -> Array:
+    sums = np.cumsum(np.column_stack([features, seen]), axis=0)
+    sums = np.pad(np.pad(sums, [(width // 2 + 1, 0), (0, 0)]), [(0, width), (0, 0)], mode="edge")
+    within = sums[width : width + len(seen)] - sums[: len(seen)]
+    return within[:, :-1] / np.maximum(within[:, -1:], 1)
+
+
+def clusters(features: Array, count: int, by_quantile: bool, rng: np.random.Generator) -> Array:
+    """Labels from k-means, or from random cuts along the main axis; they rise along that axis."""
+    from scipy.cluster.vq import vq
+
+    some = features[rng.permutation(len(features))[:_MOST_CLUSTERED]]
+    axis = np.linalg.eigh(some.T @ some)[1][:, -1]
+    axis = axis * np.sign(axis[np.abs(axis).argmax()])
+    if by_quantile:
+        cuts = np.cumsum(rng.dirichlet(np.full(count, 3.0)))[:-1]
+        along = features @ axis + 1e-6 * rng.standard_normal(len(features))  # to split ties
+        return np.searchsorted(np.quantile(along, cuts), along)
+    centres = some[:1]
+    while len(centres) < count:  # k-means++, with the better of a few candidates each time
+        distance = vq(some, centres, check_finite=False)[1] ** 2 + 1e-12
+        candidates = some[rng.choice(len(some), 3, p=distance / distance.sum())]
+        left = np.minimum(distance, ((some - candidates[:, None]) ** 2).sum(-1)).sum(1)
+        centres = np.vstack([centres, candidates[left.argmin()]])
+    for _ in range(8):
+        members = vq(some, centres, check_finite=False)[0] == np.arange(count)[:, None]
+        centres = (members @ some + 1e-9 * centres) / (members.sum(1, keepdims=True) + 1e-9)
+    return vq(features, centres[np.argsort(centres @ axis)], check_finite=False)[0]
+
+
+def window(number: int, size: int, count: int, rng: np.random.Generator) -> int:
+    """No smoothing for every third start, and for the others a spread of widths."""
+    widest = max(size / (8 * count), 3)
+    share = (0.0, 0.1, 0.5, 0.0, 0.3, 0.75, 0.0, 0.2, 1.0, 0.0, 0.6, 0.4)[number % 12]
+    return max(round(2.5 * (widest / 2.5) ** share * rng.uniform(0.8, 1.2)), 2) if share else 1
+
+
+def _absorbed(labels: Array, gone: Array) -> Array:
+    """Labels in which the steps marked `gone` continue the stay before them."""
+    kept = np.where(gone, np.argmin(gone), np.arange(len(labels)))
+    return labels[np.maximum.accumulate(kept)]
+
+
+def rearranged(path: Array, features: Array, count: int, rng: np.random.Generator) -> Array:
+    """A decoded path, changed in the ways by which a local maximum is usually wrong: two states
+    share one regime while another covers two, or brief visits break up long stays."""
+    run = np.cumsum(np.diff(path, prepend=path[0]) != 0)
+    length, sizes = np.bincount(run), np.bincount(path, minlength=count) + 1.0
+    if rng.random() < 0.2:
+        return _absorbed(path, length[run] < np.quantile(length, rng.uniform(0.2, 0.7)))
+    centres = (path == np.arange(count)[:, None]) @ features / sizes[:, None]
+    apart = ((centres - centres[:, None]) ** 2).sum(-1) + np.diag(np.full(count, np.inf))
+    cost = (apart.min(1) + 0.05) * sizes
+    freed = int(np.argmin(cost * rng.lognormal(0, 1.5, count)))
+    if rng.random() < 0.5:
+        labels = np.where(path == freed, apart[freed].argmin(), path)
+    else:
+        labels = _absorbed(path, path == freed)
+    inside = np.flatnonzero(labels == labels[rng.integers(len(labels))])
+    width = round(float(length.mean()) ** rng.random())
+    local = moving_mean(features[inside], np.ones(len(inside)), width)
+    if rng.random() < 0.4:  # split whole stays, by their mean and their length
+        means = np.stack([np.bincount(run, column) / length for column in features.T], axis=1)
+        local = np.column_stack([means, rng.random() * np.log(length)])[run[inside]]
+    labels[
+        inside[clusters(local - local.mean(0), 2, rng.random() < 0.5, rng) == rng.integers(2)]
+    ] = freed
+    return labels
