@@ -147,11 +147,15 @@ def wald_interval(
     limits, above, below = [], estimate - low, high - estimate
     for z in special.ndtri([(1 - prob) / 2, (1 + prob) / 2]):
         logit = np.log(above / below) + z * se * (1 / above + 1 / below)
+        # Next to a bound the logit's error has no limit, and would stretch to the other bound.
+        reach = 2 * abs(z) * se
         limit = np.select(
             [se == 0, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
             [
                 estimate,
-                low + (high - low) * special.expit(logit),
+                np.clip(
+                    low + (high - low) * special.expit(logit), estimate - reach, estimate + reach
+                ),
                 low + above * np.exp(z * se / above),
                 high - below * np.exp(-z * se / below),
             ],

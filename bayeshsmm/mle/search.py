@@ -18,7 +18,7 @@ from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import Params
 
 _SHORT_EM, _SHORT_CLIMB = 15, 25
-_WAVE, _MOST_WAVES = 12, 5
+_WAVE, _MOST_WAVES = 12, 6
 Report = Callable[[float], None] | None
 
 
@@ -161,12 +161,12 @@ class Search:
         states = len(self.model.structure.states)
         # Starts can agree on a wrong use of three or more states, so where it is cheap, check.
         doubtful = states > 2 and states * len(self.likelihood.binding.layout.row) < 200_000
-        runs, idle = runs + self.runs(range(len(runs), _WAVE), seed, n_jobs, progress), 0
-        while len(runs) < _WAVE * _MOST_WAVES and not self.settings.plain_em:
+        runs = runs + self.runs(range(len(runs), _WAVE), seed, n_jobs, progress)
+        agreed = sum(run.usable and run.loglik > best_of(runs).loglik - 1e-3 for run in runs) >= 3
+        patience, idle = doubtful + (not agreed), 0
+        while idle < patience and len(runs) < _WAVE * _MOST_WAVES and not self.settings.plain_em:
             best = best_of(runs)
-            reached = sum(run.usable and run.loglik > best.loglik - 1e-3 for run in runs)
-            agreed = reached >= 3 and (len(runs) > _WAVE or not doubtful)
-            if agreed or idle > doubtful or not (best.usable and best.converged):
+            if not (best.usable and best.converged):
                 break
             runs += self.runs(
                 range(len(runs), len(runs) + _WAVE), seed, n_jobs, progress, best.params
