@@ -111,7 +111,7 @@ class _DistributionPart:
         return rows
 
     def inputs(self, states: int, steps: Steps) -> list[Array]:
-        dist = self.__dict__.pop("_given")
+        dist, self._states = self.__dict__.pop("_given"), states
         batch = tuple(size_along(dist, axis) for axis in range(dist.ndim - self.vector))
         size = at_hand(steps.size)
         if (
@@ -128,9 +128,7 @@ class _DistributionPart:
     def log_table(self, y: Array, ends: Array, inputs: list[Array]) -> Array:
         gap = pt.isnan(y).all(1) if self.vector else pt.isnan(y)
         density = pm.logp(inputs[0], pt.cast(_filled(y, gap, 1.0)[:, None], inputs[0].dtype))
-        return pt.broadcast_to(
-            pt.where(gap[:, None], 0.0, density), inputs[0].owner.op.size_param(inputs[0].owner)
-        ).T
+        return pt.broadcast_to(pt.where(gap[:, None], 0.0, density), (y.shape[0], self._states)).T
 
     def draw(self, seed: Array, path: Array, ends: Array, inputs: list[Array]) -> Array:
         return floats(inputs[0][pt.arange(path.shape[0]), path])

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.logprob.abstract import MeasurableOp
 from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 
+from bayeshsmm.bayes.components import is_distribution
 from bayeshsmm.bayes.priors import Prior, dirichlet, named, scattered
 from bayeshsmm.bayes.tensors import INTERPRETED, Wrap, interpreted, size_along
 from bayeshsmm.data.symbols import listed
@@ -44,8 +47,7 @@ def check_names(structure: Structure, priors: Any) -> None:
                 f"priors names {name!r}, which {why} this model. Choose from "
                 f"{listed(estimated, 30)}."
             )
-        node = getattr(prior, "owner", None)
-        if node is None or not isinstance(node.op, MeasurableOp) or prior.name is not None:
+        if _packed_cholesky(prior) is None and (not is_distribution(prior) or prior.name):
             raise TypeError(
                 f"The prior of {name} must be an unnamed PyMC distribution, such as "
                 f"pm.Normal.dist(0, 5), but is {prior!r:.60}."
@@ -57,10 +59,14 @@ def given_prior(
 ) -> tuple[Prior, Invariance]:
     """Enter a user's prior for a parameter. `held` has its fixed entries."""
     name, free, dims = parameter.name, parameter.free, parameter.dims
-    if isinstance(parameter.constraint, Simplex) and isinstance(dist.owner.op, pm.Dirichlet):
+    if isinstance(parameter.constraint, Simplex) and isinstance(
+        getattr(dist, "owner_op", None), pm.Dirichlet
+    ):
         weights = _dirichlet_weights(parameter, dist)
         prior = dirichlet(parameter, held, weights, wrap)
         return prior, lambda order: np.array_equal(permuted(weights, dims, order), weights)
+    if (packed := _packed_cholesky(dist)) is not None:
+        return _lkj(parameter, held, packed), lambda _: True
     full = _in_full_shape(parameter, dist)
     invariance, model = _checked_support(parameter, full), pm.modelcontext(None)
     text, picked = str_for_dist(dist).split("~ ", 1)[-1], ...
@@ -86,6 +92,38 @@ def given_prior(
         return {name: np.asarray(value)[picked]}
 
     return Prior(value, text, start), invariance
+
+
+def _packed_cholesky(prior: Any) -> Array | None:
+    """The variable behind `pm.LKJCholeskyCov.dist`, which returns a tuple unless told not to."""
+    first = prior[0] if isinstance(prior, tuple) and prior else prior
+    found = ancestors([first]) if isinstance(first, Variable) else ()
+    return next((x for x in found if isinstance(x.owner_op, _LKJCholeskyCovRV)), None)
+
+
+def _lkj(parameter: Parameter, held: Array, packed: Array) -> Prior:
+    """PyMC has this density for one matrix at a time, so each state gets a variable."""
+    if not isinstance(parameter.constraint, Covariance):
+        raise _wrong_support(parameter, "pm.Normal, pm.Gamma or pm.Dirichlet")
+    size, model = parameter.shape[-1], pm.modelcontext(None)
+    if _shape(packed) != (size * (size + 1) // 2,):
+        raise ValueError(f"The LKJ prior of {parameter.name} needs n={size}, and no batch shape.")
+    names = {
+        i: f"{parameter.name}_cholesky_{i}" for i in np.flatnonzero(parameter.free.any((1, 2)))
+    }
+    matrices = list(held)
+    for i, name in names.items():
+        factor = pm.math.expand_packed_triangular(
+            size, model.register_rv(change_dist_size(packed, ()), name)
+        )
+        matrices[i] = factor @ factor.T
+
+    def start(value: Array) -> dict[str, Array]:
+        return {
+            name: np.linalg.cholesky(value[i])[np.tril_indices(size)] for i, name in names.items()
+        }
+
+    return Prior(named(parameter, pt.stack(matrices)), "LKJCholeskyCov, as given", start)
 
 
 def _shape(dist: Array) -> tuple[int, ...]:
@@ -129,7 +167,7 @@ def _in_full_shape(parameter: Parameter, dist: Array) -> Array:
     constraint, tied = parameter.constraint, dist.owner.op.ndim_supp
     partly = isinstance(constraint, Simplex) and not parameter.free.all()
     if constraint.tied and (tied != constraint.tied or partly):
-        example = "pm.Wishart" if isinstance(constraint, Covariance) else "pm.Dirichlet"
+        example = "pm.LKJCholeskyCov" if isinstance(constraint, Covariance) else "pm.Dirichlet"
         raise _wrong_support(parameter, f"{example}.dist")
     shape, batch = _shape(dist), len(parameter.shape) - tied
     if not _fits(shape, parameter.shape) or shape[len(shape) - tied :] != parameter.shape[batch:]:

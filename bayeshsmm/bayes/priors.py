@@ -33,8 +33,12 @@ class Prior(NamedTuple):
 
 def scattered(values: Array, where: Array, rest: Array) -> Array:
     """`rest` with `values` at the entries `where`."""
-    index = np.where(where, np.cumsum(where).reshape(where.shape) - 1, where.sum())
-    return pt.where(where, pt.concatenate([values, values[:1]])[index], rest)
+    return pt.where(where, values[_latest(where)], rest)
+
+
+def _latest(where: Array) -> Array:
+    """For each entry, the number of the last one up to it that is marked."""
+    return np.maximum(np.cumsum(where).reshape(where.shape) - 1, 0)
 
 
 def named(parameter: Parameter, value: Array) -> Array:
@@ -102,11 +106,14 @@ class _Sticks:
         return np.concatenate([sums[..., 1:], np.zeros_like(sums[..., :1])], axis=-1)
 
     def value(self, shares: Array) -> Array:
-        free, full = self.parameter.free, scattered(shares, self.breaks, 0.5)
+        free, full = self.parameter.free, shares[_latest(self.breaks)]
         room = 1 - np.where(free, 0.0, np.nan_to_num(self.held)).sum(-1, keepdims=True)
-        taken, left = (pt.where(self.breaks, x, 0.0) for x in (pt.log(full), pt.log1p(-full)))
-        probabilities = room * pt.exp(taken + left.cumsum(-1) - left)
-        return named(self.parameter, pt.where(free, probabilities, self.held))
+        if self.breaks.sum(-1).max() == 1:  # a much smaller graph for the commonest case
+            probabilities = pt.where(self.breaks, full, 1 - full)
+        else:
+            taken, left = (pt.where(self.breaks, x, 0.0) for x in (pt.log(full), pt.log1p(-full)))
+            probabilities = pt.exp(taken + left.cumsum(-1) - left)
+        return named(self.parameter, pt.where(free, room * probabilities, self.held))
 
     def shares(self, value: Array) -> Array:
         value = value + 1e-3 / value.shape[-1]

@@ -16,6 +16,7 @@ from tests.zoo import JUMPS, MODELS, STEPS, THREE_LEVELS, simulated
 pytestmark = pytest.mark.usefixtures("interpreted")
 
 PLAIN = MODELS["HSMM-sojourn-Poisson"]
+LKJ = pm.LKJCholeskyCov.dist(n=2, eta=2, sd_dist=pm.Exponential.dist(1))
 THREE = bh.HSMM(sojourn=sojourn.Poisson([2, 3, 4]), emission=THREE_LEVELS, transition=JUMPS)
 
 
@@ -186,6 +187,7 @@ def test_a_dirichlet_prior_applies_to_the_free_entries(weights):
         (MODELS["HMM"], {"transition": pm.Dirichlet.dist(10 * np.array(STEPS))}, [0, 1]),
         (MODELS["HMM"], {"transition": pm.Dirichlet.dist(1 + 9 * np.eye(2))}, [0, 0]),
         (MODELS["HSMM-emission-MvNormal"], {"emission_cov": pm.Wishart.dist(4, np.eye(2))}, [0, 0]),
+        (MODELS["HSMM-emission-MvNormal"], {"emission_cov": LKJ}, [0, 0]),
         (MODELS["HSMM-emission-VonMises"], {"emission_mu": pm.VonMises.dist(0, 0.5)}, [0, 0]),
     ],
 )

@@ -93,6 +93,21 @@ def test_pymc_sojourns_and_emissions(law, shift, family):
     assert_gradient(logp, point)
 
 
+@pytest.mark.parametrize(
+    "law",
+    [
+        pm.Censored.dist(pm.Normal.dist([0, 3], 1), -50, 50),
+        pm.Truncated.dist(pm.Normal.dist([0, 3], 1), -50, 50),
+        pm.NormalMixture.dist([0.3, 0.7], [[0, 0], [3, 3]], 1),
+        pm.CustomDist.dist([0, 1.5], dist=lambda mu, size: 2 * pm.Normal.dist(mu, 0.5, size=size)),
+    ],
+)
+def test_composite_emissions(law):
+    y = simulated(PLAIN, 30)
+    logp = logp_of(y, transition=SWAP, sojourn=PLAIN.sojourn, emission=law)
+    assert logp.eval() == pytest.approx(PLAIN.loglik(y))
+
+
 def test_tables_by_state_and_by_transition():
     rng = np.random.default_rng(0)
     for shape, by in [((3,), "state"), ((3, 3), "transition")]:
