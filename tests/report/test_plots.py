@@ -13,6 +13,7 @@ from scipy import stats
 
 import bayeshsmm as bh
 from bayeshsmm.report.colours import state_colours
+from tests import zoo
 from tests.report import fits
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -135,6 +136,13 @@ def test_an_effect_is_drawn_in_the_order_of_its_covariate():
     assert "$u" in rendered(bh.plot_forecast(idata, horizon=3, future_covariates=ahead))
     with pytest.raises(ValueError, match="at="):
         bh.plot_sojourn(fit)
+
+
+def test_a_family_with_no_quantiles_still_has_its_states_forecast():
+    model = zoo.MODELS["HSMM-emission-own"]
+    data, states = bh.plot_forecast(model, data=zoo.simulated(model, 30), horizon=3).axes
+    assert np.isnan(data.lines[1].get_ydata()).all()
+    assert len(states.collections) == len(model.states)
 
 
 def test_plots_share_a_figure():

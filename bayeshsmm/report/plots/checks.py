@@ -60,25 +60,15 @@ def plot_search(mle: MLEFit, *, figure: FigureBase | None = None) -> Any:
 
 
 def plot_spells(
-    *results: Result,
-    data: Any = None,
-    of: str | None = None,
-    draws: int = 200,
-    prob: float = 0.95,
-    known_states: Any = None,
-    covariates: Any = None,
-    random_seed: Seed = None,
-    figure: FigureBase | None = None,
+    *results: Result, prob: float = 0.95, figure: FigureBase | None = None, **options: Any
 ) -> Any:
     """Plot how many spells reach each length, in the data and in replicates.
 
-    It takes a fit, a posterior or both, and the other arguments of `check_spells`.
+    It takes a fit, a posterior or both. `options`, such as `data`, `of`, `draws` and
+    `random_seed`, go to `check_spells`.
     """
-    given: dict[str, Any] = {"of": of, "draws": draws, "prob": prob, "random_seed": random_seed}
     checks = {
-        method: check_spells(
-            result, data, known_states=known_states, covariates=covariates, **given
-        )
+        method: check_spells(result, prob=prob, **options)
         for method, result in canvas.by_method(results).items()
     }
     last = list(checks.values())[-1]

@@ -57,12 +57,14 @@ def plot_forecast(
             _draw_symbols(ax, x, values[past], symbols, part.key, outlooks)
             continue
         ax.plot(x[:-horizon], values[past], ".-", color=canvas.INK, linewidth=0.6, markersize=4)
-        names = [f"{part.key or 'observation'}_{end}" for end in ("mean", "lower", "upper")]
+        # The interval of a yes or no says nothing.
+        ends = ("mean", "lower", "upper") if symbols is None else ("mean",)
         for method, outlook in outlooks.items():
-            curve = outlook[names].isel(channel=column, missing_dims="ignore").to_dataarray()
-            if symbols is not None:  # the interval of a yes or no says nothing
-                curve = curve.where(curve["variable"] == names[0])
-            canvas.draw_band(ax, x[-horizon:], curve.to_numpy(), method, canvas.INK)
+            own = outlook.isel(channel=column, missing_dims="ignore")
+            curve = np.full((3, horizon), np.nan)
+            for row, end in enumerate(ends):  # a user's family may define no mean or no quantiles
+                curve[row] = own.get(f"{part.key or 'observation'}_{end}", np.nan)
+            canvas.draw_band(ax, x[-horizon:], curve, method, canvas.INK)
     for ax, (method, outlook) in zip(axes[len(columns) :], outlooks.items(), strict=True):
         before = smoothed(methods[method], sample)[past]
         shares = np.vstack([before, outlook["state_probability"]])
