@@ -16,7 +16,7 @@ from pytensor.graph.traversal import ancestors
 
 from bayeshsmm.bayes.components import is_distribution
 from bayeshsmm.bayes.priors import Prior, dirichlet, named, scattered
-from bayeshsmm.bayes.tensors import INTERPRETED, Wrap, interpreted, size_along
+from bayeshsmm.bayes.tensors import INTERPRETED, Wrap, interpreted, size_along, without_compiling
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Angle, Count, Covariance, Simplex
 from bayeshsmm.families.constraints import wrapped
@@ -195,8 +195,7 @@ def _checked_support(parameter: Parameter, full: Array) -> Invariance:
             "hierarchical model, use bh.HiddenSemiMarkov in your own pm.Model."
         )
     try:
-        with np.errstate(all="ignore"):
-            draws = pm.draw(full, 20, random_seed=0, mode=INTERPRETED)
+        draws = without_compiling(pm.draw)(full, 20, random_seed=0, mode=INTERPRETED)
     except NotImplementedError:
         raise ValueError(
             f"The prior of {parameter.name} is improper, and so would the posterior be: a state "

@@ -24,8 +24,8 @@ from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.labels import Symmetry, relabelled
 from bayeshsmm.models.parameter import Params
 
-#: The error in the log density that closing the table of an unbounded law may cause.
-_TOLERANCE = 1e-3
+#: A bound on the error in the log density from closing a table of stays. It is seldom above 1e-5.
+_TOLERANCE = 1e-2
 #: A peak with at least this share of the best one's mass gets a chain.
 _RIVAL = 0.05
 #: The number of starts, and how far below the best log-likelihood one may end and still count.

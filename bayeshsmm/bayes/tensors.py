@@ -132,10 +132,15 @@ def frontier(outputs: Sequence[Array], varying: Sequence[Array]) -> list[Array]:
     return list(found)
 
 
+def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Even in an interpreted graph, an op with an inner graph would call the C++ compiler."""
+    return np.errstate(all="ignore")(pytensor.config.change_flags(cxx="")(function))
+
+
 def interpreted(inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[..., list[Array]]:
     """A graph as a function that needs no compiling and raises no NumPy warning."""
     function = pytensor.function(inputs, outputs, mode=INTERPRETED, on_unused_input="ignore")
-    return np.errstate(all="ignore")(lambda *arguments: function(*arguments))
+    return without_compiling(lambda *arguments: function(*arguments))
 
 
 def at_hand(tensor: Array) -> Array | None:
