@@ -13,6 +13,7 @@ from bayeshsmm.bayes.builder import read
 from bayeshsmm.bayes.landscape import Landscape
 from bayeshsmm.bayes.nuts import Chains, PeakSampler, with_pymc
 from bayeshsmm.bayes.observations import as_numbers, observations
+from bayeshsmm.bayes.predictive import compute_log_likelihood
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.mle import FitWarning
 from bayeshsmm.models import Model
@@ -25,7 +26,7 @@ _DRAWS, _TUNE = 1000, 200
 _MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
 #: The targets of the acceptance rate: for a normal posterior, any other, and after divergences.
 _ACCEPTANCE = (0.8, 0.9, 0.97, 0.995)
-_OWN_OPTIONS = {"cores", "progressbar", "target_accept", "compile_kwargs", "nuts_sampler"}
+_OWN_OPTIONS = {"cores", "progressbar", "quiet", "target_accept", "compile_kwargs", "nuts_sampler"}
 
 
 def fit_posterior(
@@ -84,29 +85,31 @@ def fit_posterior(
     structure, rng = model.structure, np.random.default_rng(random_seed)
     plan = {
         "draws": _DRAWS if draws is None else whole_number("draws", draws, 1),
-        "tune": _TUNE if tune is None else whole_number("tune", tune, 0),
+        "tune": _TUNE if tune is None else whole_number("tune", tune, 1),
     }
     size = sum(parameter.active.size for parameter in structure.parameters.values())
     check_draws("The parameters", whole_number("chains", chains, 1) * sum(plan.values()), size)
-    mode = sample_kwargs.get("compile_kwargs", {}).get("mode")
+    options = dict(sample_kwargs)
+    for name in options.keys() & {"var_names", "return_inferencedata", "model", "trace"}:
+        raise TypeError(f"fit_posterior has no {name}=. Use pm.sample with bh.build_model.")
+    checked = options.pop("compute_convergence_checks", True)
+    pointwise = (options.pop("idata_kwargs", None) or {}).get("log_likelihood")
+    own_sampler = options.keys() <= _OWN_OPTIONS and options.get("nuts_sampler") in (None, "nutpie")
+    mode = (options.get("compile_kwargs") or {}).get("mode")
     landscape = Landscape(model, sample, priors or {}, rng, mode)
     peaks = landscape.peaks[:chains]
     counts = [chains - len(peaks) + 1] + [1] * (len(peaks) - 1)
-    if sample_kwargs.keys() <= _OWN_OPTIONS and sample_kwargs.get("nuts_sampler") in (
-        None,
-        "nutpie",
-    ):
+    if own_sampler:
         samplers = [
             PeakSampler(landscape.density, *each, rng) for each in zip(peaks, counts, strict=True)
         ]
-        run, params = _until_sound(landscape, samplers, plan, draws is None, sample_kwargs)
+        run, params = _until_sound(landscape, samplers, plan, draws is None, options)
     else:
         plan["tune"] = 1000 if tune is None else tune  # these samplers learn the scales themselves
-        run = with_pymc(
-            landscape.density, peaks[:1] * counts[0] + peaks[1:], rng, **plan | sample_kwargs
-        )
+        run = with_pymc(landscape.density, peaks[:1] * counts[0] + peaks[1:], rng, **plan | options)
         params = landscape.aligned(run.points)
-    return _result(landscape, run, params)
+    idata = _result(landscape, run, params, checked)
+    return compute_log_likelihood(idata) if pointwise else idata
 
 
 def _until_sound(
@@ -121,7 +124,7 @@ def _until_sound(
     targets = [options["target_accept"]] if "target_accept" in options else targets
     shown: dict[str, Any] = {
         "cores": options.get("cores"),
-        "progress_bar": bool(options.get("progressbar", True)),
+        "progress_bar": bool(options.get("progressbar", True)) and not options.get("quiet"),
     }
     lengthenings = 2 * may_lengthen
     while True:
@@ -156,7 +159,7 @@ def _problems(landscape: Landscape, run: Chains, params: Params) -> list[str]:
             f"The posterior has rival modes with about {shares} times the mass of the best, and "
             f"the last {started} of {chains} chains started there."
         )
-        if r_hat > _MOST_R_HAT or not started:
+        if not r_hat <= _MOST_R_HAT:
             problems.append(
                 f"{found} The share of draws in each mode is not its probability. Look at the "
                 "chains one by one, and try fewer states or firmer priors."
@@ -175,10 +178,10 @@ def _problems(landscape: Landscape, run: Chains, params: Params) -> list[str]:
     return problems
 
 
-def _result(landscape: Landscape, run: Chains, params: Params) -> xr.DataTree:
+def _result(landscape: Landscape, run: Chains, params: Params, checked: bool) -> xr.DataTree:
     model, sample, built = landscape.model, landscape.sample, landscape.built
     problems = _problems(landscape, run, params)
-    for problem in problems:
+    for problem in problems if checked else []:
         warnings.warn(problem, FitWarning, stacklevel=3)
     dataset = posterior.as_dataset(model.structure, params, len(run.points))
     dataset.attrs = {

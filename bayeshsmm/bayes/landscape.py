@@ -159,7 +159,8 @@ class Landscape:
         return relabelled(structure, params, self.symmetry.matching(params, self.reference))
 
     def mixing(self, params: Params, chains: int) -> tuple[float, float, str]:
-        """The largest R-hat, the smallest bulk ESS, and the entry that has that R-hat."""
+        """The largest R-hat, the smallest bulk ESS, and the entry that has that R-hat; NaN
+        for runs too short to tell."""
         columns, labels = [], []
         for name, parameter in self.model.structure.parameters.items():
             if not isinstance(parameter.constraint, Count):
@@ -172,7 +173,7 @@ class Landscape:
         kept = posterior.evenly(len(table), 500)
         table = table[kept].reshape(len(kept), chains, -1)
         if chains < 2 or table.shape[2] < 100:
-            return 1.0, np.inf, ""
+            return np.nan, np.nan, ""
         with np.errstate(all="ignore"):
             r_hat, ess = np.nan_to_num(array_stats.rhat(table), nan=1.0), array_stats.ess(table)
         return float(r_hat.max()), float(np.nanmin(ess)), labels[kept[r_hat.argmax()]]

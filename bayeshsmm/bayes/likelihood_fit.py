@@ -17,7 +17,7 @@ from bayeshsmm.bayes.density import Density, flattened
 from bayeshsmm.bayes.modes import climb, curvature_at, scales_at
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.mle import FitWarning
+from bayeshsmm.mle import FitWarning, MLEFit
 from bayeshsmm.mle.information import MOST_PARAMETERS, wald_interval
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.models.likelihood import quietly
@@ -62,13 +62,7 @@ class PyMCFit:
             f"aic={self.aic:.2f}, bic={self.bic:.2f}, converged={self.converged})"
         )
 
-    @property
-    def aic(self) -> float:
-        return 2 * self.n_parameters - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.n_points)) * self.n_parameters - 2 * self.loglik
+    aic, bic = MLEFit.aic, MLEFit.bic  # type: ignore[misc]
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row per scalar: estimate, standard error, an interval that stays in range, and note."""

@@ -92,7 +92,9 @@ class PeakSampler:
             raise KeyboardInterrupt  # nutpie caught it, and stopped early
         points = self._coordinates.points(z)
         self._last = points.reshape(-1, size)[:: points.size // size // 2000 + 1]
-        return Chains(points, trace["sample_stats"].to_dataset())
+        stats = trace["sample_stats"].to_dataset()
+        # Text with gaps is more than netCDF can hold.
+        return Chains(points, stats.drop_vars("divergence_message", errors="ignore"))
 
 
 def with_pymc(
@@ -112,7 +114,7 @@ def with_pymc(
         defaults |= {"initvals": starts[0], "compile_kwargs": {"jitter_rvs": set()}}
     else:
         options["nuts"] = {"jitter": False} | options.get("nuts", {})
-    options["idata_kwargs"] = options.get("idata_kwargs", {}) | {"include_transformed": True}
+    options["idata_kwargs"] = {"include_transformed": True}
     trace = pm.sample(
         model=model, chains=len(starts), random_seed=rng, nuts_sampler=sampler, **defaults | options
     )

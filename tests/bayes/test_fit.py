@@ -118,6 +118,16 @@ def test_states_with_equal_means_are_told_apart_and_a_start_keeps_its_labels():
     assert (fit["sojourn_mu"][..., 0] < fit["sojourn_mu"][..., 1]).all()
 
 
+def test_keywords_of_pm_sample(idata):
+    options = {"quiet": True, "target_accept": 0.3, "compute_convergence_checks": False}
+    fit = bh.fit_posterior(
+        BLANK, Y[:30], draws=50, tune=1, idata_kwargs={"log_likelihood": True}, **options
+    )
+    assert fit["log_likelihood"]["y"].shape == (4, 50, 30)
+    with pytest.raises(TypeError, match="build_model"):
+        bh.fit_posterior(BLANK, Y, var_names=["emission_mu"])
+
+
 def test_a_variance_does_not_collapse():
     y = np.append(np.random.default_rng(0).normal(size=100), np.full(30, 2.0))
     assert bh.fit_posterior(BLANK, y, **QUICK)["posterior"]["emission_sigma"].min() > 1e-3

@@ -17,7 +17,9 @@ from arviz_stats.base import array_stats
 import bayeshsmm as bh
 from tests.benchmarks.timing import seconds
 
-AGES, PRIOR_SD = 50, 3.0
+os.environ["NPROC"] = "1"  # with more threads, JAX runs a scan several times slower
+
+AGES, PRIOR_SD, DRAWS = 50, 3.0, 300
 #: By state: the logs of mu and alpha, the mean, the log sd, and the logit of the jump onwards.
 POINT = np.array([np.log([9, 9, 9]), np.log([6, 6, 6]), [0, 2, 4], [0, 0, 0], [0.3, -0.3, 0]])
 INITIAL = np.full(3, 1 / 3)
@@ -115,7 +117,7 @@ def gradients(points):
             np.testing.assert_allclose(theirs()[0], ours()[0], rtol=1e-6)
             np.testing.assert_allclose(theirs()[1], ours()[1], atol=2e-6 * points)
         work = f"Gradient of a PyMC model, S=3 T={points:,}"
-        yield work, peer, seconds(ours, 20), theirs and seconds(theirs, 2), 30
+        yield work, peer, seconds(ours, 20), theirs and seconds(theirs, 4), 30
 
 
 def numpyro_run(y, draws):
@@ -170,7 +172,6 @@ def effective_draws(points):
     )
 
 
-DRAWS = 300
 FIRST_DRAW = """
 import json, time, numpy as np
 def fit(y):
