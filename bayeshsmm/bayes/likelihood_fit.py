@@ -62,7 +62,7 @@ class PyMCFit:
             f"aic={self.aic:.2f}, bic={self.bic:.2f}, converged={self.converged})"
         )
 
-    aic, bic = MLEFit.aic, MLEFit.bic  # type: ignore[misc]
+    aic, bic = (vars(MLEFit)[name] for name in ("aic", "bic"))
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row per scalar: estimate, standard error, an interval that stays in range, and note."""

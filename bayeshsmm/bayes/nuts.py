@@ -10,8 +10,9 @@ import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from bayeshsmm.bayes.coordinates import Coordinates
-from bayeshsmm.bayes.density import Density
+from bayeshsmm.bayes.density import Density, flattened, unconstraining
 from bayeshsmm.bayes.modes import Function, Peak
+from bayeshsmm.bayes.posterior import flat
 from bayeshsmm.families.namespace import Array
 
 #: The fewest draws from which coordinates are learnt.
@@ -61,8 +62,9 @@ class PeakSampler:
     def run(self, draws: int, tune: int, **options: Any) -> Chains:
         """The options are those of `nutpie.sample`."""
         if self._last is None and not self.normal and 2 * tune >= _LEAST_TO_LEARN:
+            pilot_draws = min(3 * tune // min(self._chains, 4), max(draws, _LEAST_TO_LEARN))
             pilot = options | {"target_accept": 0.8, "progress_bar": False}
-            self._sample(draws=3 * tune // min(self._chains, 4), tune=tune // 2, **pilot)
+            self._sample(draws=pilot_draws, tune=tune // 2, **pilot)
         if (
             self._last is not None
             and len(self._last) >= _LEAST_TO_LEARN
@@ -114,13 +116,15 @@ def with_pymc(
         defaults |= {"initvals": starts[0], "compile_kwargs": {"jitter_rvs": set()}}
     else:
         options["nuts"] = {"jitter": False} | options.get("nuts", {})
-    options["idata_kwargs"] = {"include_transformed": True}
     trace = pm.sample(
         model=model, chains=len(starts), random_seed=rng, nuts_sampler=sampler, **defaults | options
     )
-    found: dict[str, Any] = {}
-    for group in ("posterior", "unconstrained_posterior"):
-        found |= trace[group].data_vars if group in trace.children else {}
-    arrays = [found[value.name].to_numpy() for value in model.value_vars]
-    points = np.concatenate([x.reshape(*x.shape[:2], -1) for x in arrays], axis=2)
+    # Not every sampler keeps its unconstrained draws.
+    unconstrain = unconstraining(model)
+    found = {variable.name: flat(trace["posterior"][variable.name]) for variable in model.free_RVs}
+    rows = [
+        flattened(unconstrain(dict(zip(found, values, strict=True))))
+        for values in zip(*found.values(), strict=True)
+    ]
+    points = np.reshape(rows, (trace["posterior"].sizes["chain"], -1, len(rows[0])))
     return Chains(points, trace["sample_stats"].to_dataset())

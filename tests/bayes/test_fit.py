@@ -153,6 +153,14 @@ def test_seattle():
     assert (np.abs(summary["mean"] - maximum) < 2 * summary["sd"]).all()
 
 
+def test_a_parameter_whose_maximum_is_at_infinity_samples_cleanly():
+    model = BLANK.replace(sojourn=sojourn.NegativeBinomial())
+    growth = bh.datasets.load("us_gnp")["growth"]
+    fit = bh.fit_posterior(model, growth, random_seed=1, progressbar=False)
+    assert az.rhat(fit, var_names=["sojourn_alpha"])["sojourn_alpha"].max() <= 1.01
+    assert not fit["sample_stats"]["diverging"].any()
+
+
 def test_a_markov_chain_has_its_conjugate_posterior():
     model = bh.MarkovChain(["A", "B", "C"], initial=[1, 0, 0])
     fit = bh.fit_posterior(model, "AABBAAC", random_seed=1, progressbar=False)["posterior"][

@@ -67,6 +67,13 @@ def test_samplers(options, mle):
             )
 
 
+def test_fit_posterior_under_numpyro(mle):
+    pytest.importorskip("numpyro")
+    options = {"draws": 100, "tune": 100, "chains": 1, "progressbar": False}
+    idata = bh.fit_posterior(TRUTH, Y, nuts_sampler="numpyro", random_seed=1, **options)
+    assert_near(idata["posterior"].to_dataset().mean(("chain", "draw")), mle, 0.8)
+
+
 @pytest.mark.usefixtures("interpreted")
 def test_fit_posterior_hands_other_options_to_pymc(mle):
     options = {"draws": 60, "tune": 60, "chains": 2, "cores": 1, "progressbar": False}

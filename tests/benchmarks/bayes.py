@@ -19,7 +19,7 @@ from tests.benchmarks.timing import seconds
 
 os.environ["NPROC"] = "1"  # with more threads, JAX runs a scan several times slower
 
-AGES, PRIOR_SD, DRAWS = 50, 3.0, 300
+AGES, PRIOR_SD, DRAWS = 50, 3.0, 2000
 #: By state: the logs of mu and alpha, the mean, the log sd, and the logit of the jump onwards.
 POINT = np.array([np.log([9, 9, 9]), np.log([6, 6, 6]), [0, 2, 4], [0, 0, 0], [0.3, -0.3, 0]])
 INITIAL = np.full(3, 1 / 3)
@@ -127,7 +127,7 @@ def numpyro_run(y, draws):
     logp, start = jax_logp(y), time.process_time()
     sampler = MCMC(
         NUTS(potential_fn=lambda x: -logp(x)),
-        num_warmup=draws,
+        num_warmup=min(draws, 500),
         num_samples=draws,
         progress_bar=False,
     )
