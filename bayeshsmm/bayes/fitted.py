@@ -12,7 +12,7 @@ from bayeshsmm.bayes import posterior
 from bayeshsmm.bayes.observations import OBSERVED, time_labels
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample, _observed_with_gaps, state_codes
+from bayeshsmm.models.binding import Sample, observed_with_gaps, state_codes
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import Labels, Params
 
@@ -60,7 +60,7 @@ class _Stepwise(Likelihood):
         lengths = np.diff(ends, prepend=0)
         self.steps = np.arange(ends[-1]) + np.repeat(sequences.ends - ends, lengths)
         codes = state_codes(structure, sequences)
-        row, self._emitted = _observed_with_gaps(
+        row, self._emitted = observed_with_gaps(
             structure, sequences, codes, self.steps, ends - lengths
         )
         binding = replace(

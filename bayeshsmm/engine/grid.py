@@ -11,19 +11,20 @@ The engine follows D lengths and closes the table with a geometric tail. There a
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from bayeshsmm.engine.jit import kernel
+from bayeshsmm.engine.jit import kernel, routine
 from bayeshsmm.engine.layout import Floats
 from bayeshsmm.engine.logs import NEVER
+from bayeshsmm.engine.tables import stay_totals
 
 #: The most lengths, over all windows and groups, that a table may hold (about 160 bytes each).
 MOST_CELLS = 2**25
 _PROBES = np.unique(np.ceil(2 ** np.arange(0, 31, 0.25)))
 _SINGLE_STEPS, _NODES_PER_PANEL, _PANELS = 64, 12, 44
+_MIDPOINT_SERIES = (-1 / 24, 7 / 5760, -31 / 967_680, 127 / 154_828_800, -73 / 3_503_554_560)
 
 
 class TableTooLong(ValueError):
@@ -57,23 +58,35 @@ def geometric_grid(windows: int) -> Grid:
     return Grid(np.arange(1.0, 4.0), weights, exact=True, mix=mix)
 
 
-@cache
+def _legendre_means(size: int) -> Floats:
+    """The means of the Legendre polynomials over the midpoints of `size` equal parts of [-1, 1]."""
+    means, slopes = np.eye(_NODES_PER_PANEL)[0], np.eye(_NODES_PER_PANEL)
+    # The Euler-Maclaurin series, which ends for a polynomial. Odd polynomials have mean 0.
+    for order, factor in enumerate(_MIDPOINT_SERIES):
+        slopes = legendre.legder(slopes, 2 if order else 1)
+        means[::2] += factor * (2 / size) ** (2 * order + 2) * slopes.sum(0)[::2]
+    return means
+
+
 def _quadrature() -> tuple[Floats, Floats]:
-    """Whole offsets and weights that sum a smooth function over 1, 2, ..., in doubling panels."""
+    """Whole offsets in doubling panels, and the log weights that sum a smooth f(x) and
+    (x - 1) f(x) over x = 1, 2, ..."""
     offsets, weights = [np.arange(1.0, _SINGLE_STEPS + 1)], [np.ones(_SINGLE_STEPS)]
     roots = legendre.leggauss(_NODES_PER_PANEL)[0]
     for size in _SINGLE_STEPS * 2 ** np.arange(_PANELS):
         steps = np.floor((roots + 1) / 2 * size)
-        # Past 2**16 steps the mean of a polynomial over the panel is its integral, to rounding.
-        dense = min(int(size), 2**16)
-        means = legendre.legvander((2 * np.arange(dense) + 1) / dense - 1, len(roots) - 1).mean(0)
         basis = legendre.legvander((2 * steps + 1) / size - 1, len(roots) - 1)
         offsets.append(size + 1 + steps)
-        weights.append(size * np.linalg.solve(basis.T, means))
-    return np.concatenate(offsets), np.concatenate(weights)
+        weights.append(size * np.linalg.solve(basis.T, _legendre_means(size)))
+    nodes, mass = np.concatenate(offsets), np.concatenate(weights)
+    with np.errstate(divide="ignore"):
+        return nodes, np.log([mass, mass * (nodes - 1)])
 
 
-@kernel
+_OFFSETS, _LOG_WEIGHTS = _quadrature()
+
+
+@routine
 def _first_safe_probe(
     log_pmf: Floats, probes: Floats, first: int, log_limit: float, log_ratio: Floats
 ) -> int:
@@ -118,6 +131,55 @@ def _first_safe_probe(
     return -1
 
 
+@kernel
+def probes_for(reach: int) -> Floats:
+    """The lengths at which a law is first looked at, to a little past `reach`."""
+    count = 0
+    while count < len(_PROBES) and _PROBES[count] < reach:
+        count += 1
+    return _PROBES[: count + 5].copy()
+
+
+@kernel
+def propose_grid(
+    probed: Floats, probes: Floats, log_limit: float, at_least: int, bounded_below: int, whole: int
+) -> tuple[Floats, Floats]:
+    """A grid's lengths and tail weights, from log pmfs at the probes.
+
+    The tail is an upper bound, of one node, if that needs fewer than `bounded_below` lengths.
+    Otherwise it is the quadrature, after `whole` lengths.
+    """
+    windows, first = probed.shape[1], 0
+    while first < len(probes) and probes[first] <= at_least:
+        first += 1
+    log_ratio = np.empty(windows)
+    safe = _first_safe_probe(probed, probes, first, log_limit, log_ratio)
+    bounded = safe >= 0 and probes[safe] <= bounded_below
+    ages, nodes = (int(probes[safe]) - 1, 1) if bounded else (max(whole, at_least), len(_OFFSETS))
+    lengths, weights = np.empty(ages + nodes), np.empty((2, windows, nodes))
+    for k in range(ages + nodes):
+        lengths[k] = k + 1 if k < ages else ages + _OFFSETS[k - ages]
+    for w in range(windows):
+        if bounded:
+            ending = math.log(-math.expm1(log_ratio[w]))
+            weights[0, w, 0], weights[1, w, 0] = -ending, log_ratio[w] - 2 * ending
+            continue
+        for m in range(nodes):
+            weights[0, w, m], weights[1, w, m] = _LOG_WEIGHTS[0, m], _LOG_WEIGHTS[1, m]
+    return lengths, weights
+
+
+@kernel
+def holds_all_mass(table: Floats, tail_weights: Floats, allowed: float, every: int) -> bool:
+    """Whether the laws of every so many groups sum to 1. Sparse nodes can miss a law's bulk."""
+    allowed += 2e-14 * (table.shape[2] - tail_weights.shape[2])
+    for g in range(0, len(table), every):
+        for w in range(table.shape[1]):
+            if not abs(stay_totals(table, tail_weights, g, w)[0]) <= allowed:
+                return False
+    return True
+
+
 def choose_grid(
     log_pmf: Callable[[Floats], Floats],
     *,
@@ -132,35 +194,24 @@ def choose_grid(
     the log-likelihood by about `tolerance` at most, unless the data put weight on the tail: then
     ask again with a larger `at_least`.
     """
-    probes = _PROBES[: np.searchsorted(_PROBES, max(longest, at_least)) + 5]
-    probed = np.ascontiguousarray(log_pmf(probes))
-    groups, windows = probed.shape[:2]
-    log_ratio, first = np.empty(windows), int(np.searchsorted(probes, at_least + 1))
-    safe = _first_safe_probe(probed, probes, first, math.log(tolerance / points), log_ratio)
-    ages = int(probes[safe]) - 1 if safe >= 0 else max(longest, at_least)
-    check_table_size(groups, windows, ages)
-    if safe >= 0:
-        ending = np.log(-np.expm1(log_ratio))
-        weights = np.array([-ending, log_ratio - 2 * ending])[:, :, None]
-        if ages < longest:
-            return Grid(np.arange(1.0, ages + 2), weights, exact=False)
-        ages = max(longest, at_least)
-    offsets, weights = _quadrature()
+    probes, allowed = probes_for(max(longest, at_least)), tolerance / points
+    probed, longest, at_least = np.array(log_pmf(probes), order="C"), int(longest), int(at_least)
     while True:
-        lengths = np.concatenate([np.arange(1.0, ages + 1), ages + offsets])
-        table = log_pmf(lengths)
-        nodes = table[..., ages:] + np.log(weights)
-        mass = np.exp(table[..., :ages]).sum(-1) + np.exp(nodes).sum(-1)
-        if np.all(np.abs(mass - 1) < max(tolerance / points, 1e-12 + 2e-14 * ages)):
+        lengths, weights = propose_grid(
+            probed, probes, math.log(allowed), at_least, longest, longest
+        )
+        ages = len(lengths) - weights.shape[2]
+        check_table_size(len(probed), probed.shape[1], ages)
+        if weights.shape[2] == 1:
+            return Grid(lengths, weights, exact=False)
+        table = np.array(log_pmf(lengths), order="C")
+        if holds_all_mass(table, weights, max(allowed, 1e-12), 1):
             break
-        ages *= 2  # the bulk of a law lies among the nodes, which are too sparse for it
-        check_table_size(groups, windows, ages)
-    steps = nodes + np.log(offsets)
+        at_least = 2 * ages
+    steps = table[..., ages:] + np.logaddexp(*_LOG_WEIGHTS)
     matters = (steps > steps.max(-1, keepdims=True) - 40).any((0, 1))
-    used = max(2, len(matters) - int(np.argmax(matters[::-1]))) if matters.any() else 2
-    with np.errstate(divide="ignore"):
-        both = np.log([weights[:used], weights[:used] * (offsets[:used] - 1)])
-    return Grid(lengths[: ages + used], np.repeat(both[:, None], windows, axis=1), exact=True)
+    used = max(2, np.flatnonzero(matters).max(initial=0) + 1)
+    return Grid(lengths[: ages + used], weights[..., :used].copy(), exact=True)
 
 
 def check_table_size(groups: int, windows: int, ages: int) -> None:

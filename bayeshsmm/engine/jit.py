@@ -22,7 +22,7 @@ class _Kernel(CPUDispatcher):
         handler = signal.getsignal(signal.SIGINT)
         if threading.current_thread() is not threading.main_thread() or not callable(handler):
             return super().__call__(*args, **kwargs)
-        if not self.overloads and not kwargs:
+        if not self.overloads and len(args) == self.py_func.__code__.co_argcount:
             self.compile(tuple(map(typeof, args)))  # slow, and safe to interrupt
         received: list[Any] = []
         signal.signal(signal.SIGINT, lambda *event: received.append(event))

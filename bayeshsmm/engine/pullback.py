@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import loop, pasted, routine
 from bayeshsmm.engine.layout import CENSORED, FRESH, STATIONARY, Chain, Floats, Layout
-from bayeshsmm.engine.logs import cleaned, log_add, share
+from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
+from bayeshsmm.engine.simd import LANES, get, lane, load, load_up_to, put, total
 from bayeshsmm.engine.stationary import pull_stationary
 from bayeshsmm.engine.tables import (
     AGE,
@@ -53,14 +55,19 @@ def _count_stays(counts: Floats, law: int, w: int, D: int) -> float:
 @loop
 def _complete_censored(log_law: Floats, counts: Floats, law: int, w: int, D: int) -> None:
     """Share each censored stay among the lengths that it could have had."""
-    open_stays = 0.0
-    for k in range(AGE, AGE + D):
-        open_stays += counts[LASTS, law, w, k]
-        counts[LASTS, law, w, k] = 0.0
-        if open_stays != 0.0:
-            lasts = log_law[LASTS, law, w, k]
-            counts[ENDS, law, w, k] += open_stays * share(log_law[ENDS, law, w, k], lasts)
-            open_stays *= share(log_law[LASTS, law, w, k + 1], lasts)
+    _, R, W, L = log_law.shape
+    open_stays, ends = 0.0, (law * W + w) * L + AGE
+    for k in range(0, D, LANES):
+        lasts = ends + R * W * L + k
+        if open_stays == 0.0 and total(load(counts, lasts) * load(counts, lasts)) == 0.0:
+            continue
+        hazard = simd.exp(load(log_law, ends + k) - load(log_law, lasts))
+        going_on = simd.exp(load(log_law, lasts + 1) - load(log_law, lasts))
+        for i in range(min(LANES, D - k)):
+            open_stays += get(counts, lasts + i)
+            put(counts, lasts + i, 0.0)
+            put(counts, ends + k + i, get(counts, ends + k + i) + open_stays * lane(hazard, i))
+            open_stays *= lane(going_on, i)
     counts[LASTS, law, w, AGE + D] += open_stays
 
 
@@ -133,9 +140,12 @@ def pull_back(
                 for a in range(log_transition.shape[2]):
                     gradient.log_transition[g, i, a] += used.jump[g, w, a]
             whole, mass, overshoot = stay_totals(log_stay, tail_weights, g, w)
-            for k in range(D):
-                expected = number * share(cleaned(log_stay[g, w, k]), whole)
-                gradient.log_stay[g, w, k] = counts[ENDS, g, w, AGE + k] - expected
+            row = (g * W + w) * log_stay.shape[2]
+            for k in range(0, D, LANES):
+                pmf = simd.exp(load_up_to(log_stay, row + k, D - k, NEVER) - max(whole, -1e308))
+                for j in range(min(LANES, D - k)):
+                    expected = number * lane(pmf, j) if number != 0.0 else 0.0
+                    put(gradient.log_stay, row + k + j, counts[ENDS, g, w, AGE + k + j] - expected)
             steps, in_tail_steps = log_add(mass, overshoot), on_rates[g, w, 0] + on_rates[g, w, 1]
             on_mass = counts[LASTS, g, w, AGE + D] - number * share(mass, whole)
             on_mass += on_rates[g, w, 0] - in_tail_steps * share(mass, steps)

@@ -107,6 +107,12 @@ def lane(typing: Any, vector: Any, position: Any) -> Any:
     return signature, lambda _, builder, __, args: builder.extract_element(*args)
 
 
+@intrinsic
+def _with_lane(typing: Any, vector: Any, position: Any, value: Any) -> Any:
+    signature = _vector(_vector, types.intp, types.float64)
+    return signature, lambda _, builder, __, x: builder.insert_element(x[0], x[2], x[1])
+
+
 def _add(builder: Any, a: Any, b: Any) -> Any:
     return builder.fadd(a, b, flags=("contract",))
 
@@ -204,3 +210,14 @@ def exp(x: Any) -> Any:
     for coefficient in _TAYLOR:
         series = series * rest + coefficient
     return series * _power_of_two(biased)
+
+
+@inline
+def load_up_to(array: Any, position: int, count: int, rest: float) -> Any:
+    """`count` values from a flat position, and `rest` in any further lanes."""
+    if count >= LANES:
+        return load(array, position)
+    vector = splat(rest)
+    for i in range(count):
+        vector = _with_lane(vector, i, get(array, position + i))
+    return vector

@@ -5,10 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import inline, kernel, loop, routine
 from bayeshsmm.engine.layout import FRESH, STATIONARY, Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, power
-from bayeshsmm.engine.simd import LANES, get
+from bayeshsmm.engine.simd import (
+    LANES,
+    get,
+    lane,
+    larger,
+    largest,
+    load,
+    load_up_to,
+    put,
+    splat,
+    total,
+)
 from bayeshsmm.engine.stationary import log_stationary
 
 #: The two parts of a law: the stay ends at this age, or lasts at least to it.
@@ -62,17 +74,18 @@ def stay_totals(log_stay: Floats, tail_weights: Floats, g: int, w: int) -> tuple
     """Logs of a law's whole mass, of its mass past D, and of that tail's steps past D + 1."""
     M = tail_weights.shape[2]
     D = log_stay.shape[2] - M
-    peak, body, mass, overshoot = NEVER, 0.0, NEVER, NEVER
-    for k in range(D):
-        peak = max(peak, cleaned(log_stay[g, w, k]))
-    for k in range(D):
-        if cleaned(log_stay[g, w, k]) > peak - 45.0:
-            body += math.exp(log_stay[g, w, k] - peak)
+    row, mass, overshoot = (g * log_stay.shape[1] + w) * (D + M), NEVER, NEVER
+    highest, body = splat(NEVER), splat(0.0)
+    for k in range(0, D, LANES):
+        highest = larger(load_up_to(log_stay, row + k, D - k, NEVER), highest)
+    peak = largest(highest)
+    for k in range(0, D, LANES):
+        body = body + simd.exp(load_up_to(log_stay, row + k, D - k, NEVER) - peak)
     for m in range(M):
         node = cleaned(log_stay[g, w, D + m])
         mass = log_add(mass, node + tail_weights[0, w, m])
         overshoot = log_add(overshoot, node + tail_weights[1, w, m])
-    return log_add(peak + math.log(body), mass), mass, overshoot
+    return log_add(cleaned(peak + math.log(total(body))), mass), mass, overshoot
 
 
 @loop
@@ -87,15 +100,26 @@ def is_absorbing(log_transition: Floats, g: int, i: int) -> bool:
 def _complete(log_law: Floats, law: int, w: int, D: int, ending: float, going_on: float) -> None:
     """Fill in a law whose pmf below age D and survival at D are set."""
     tail = log_law.shape[3] - TAIL
-    for k in range(AGE + D - 1, AGE - 1, -1):
-        log_law[LASTS, law, w, k] = log_add(log_law[LASTS, law, w, k + 1], log_law[ENDS, law, w, k])
+    _, R, W, L = log_law.shape
+    ends, age = (law * W + w) * L + AGE, D
+    lasts = ends + R * W * L
+    # In logs only while the sum is out of range.
+    while age > 0 and (age % LANES or not -600.0 < get(log_law, lasts + age) < 600.0):
+        age -= 1
+        put(log_law, lasts + age, log_add(get(log_law, lasts + age + 1), get(log_law, ends + age)))
+    survival = math.exp(get(log_law, lasts + age))
+    for k in range(age - LANES, -1, -LANES):
+        pmf = simd.exp(load(log_law, ends + k))
+        for i in range(LANES - 1, -1, -1):
+            survival += lane(pmf, i)
+            put(log_law, lasts + k + i, math.log(survival))
     for k in range(AGE + D, log_law.shape[3]):
         if k < tail:
-            lasts = log_law[LASTS, law, w, AGE + D] + power(going_on, k - AGE - D)
+            reached = log_law[LASTS, law, w, AGE + D] + power(going_on, k - AGE - D)
         else:
-            lasts = power(going_on, k - tail)
-        log_law[LASTS, law, w, k] = lasts
-        log_law[ENDS, law, w, k] = lasts + ending
+            reached = power(going_on, k - tail)
+        log_law[LASTS, law, w, k] = reached
+        log_law[ENDS, law, w, k] = reached + ending
 
 
 @routine

@@ -15,7 +15,8 @@ from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.labels import Symmetry, relabelled
-from bayeshsmm.models.model import Seed, labelled
+from bayeshsmm.models.model import Seed
+from bayeshsmm.models.parameter import labelled
 
 if TYPE_CHECKING:
     import xarray as xr

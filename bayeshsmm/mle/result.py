@@ -14,8 +14,8 @@ from bayeshsmm.mle.information import Curvature, entry_labels, wald_interval
 from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.model import Seed, labelled
-from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.models.model import Seed
+from bayeshsmm.models.parameter import Parameter, labelled
 
 if TYPE_CHECKING:
     import xarray as xr

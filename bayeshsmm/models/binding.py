@@ -167,20 +167,26 @@ def state_codes(structure: Structure, sequences: Sequences) -> Array:
     return sequences.codes(0, structure.states, noun="state", remedy="List every state in states=.")
 
 
+def context_steps(ends: Array, order: int) -> tuple[Array, Array]:
+    """How many contexts each sequence has, and the points at which they end.
+
+    A chain of order r moves between contexts, and has its first at the r-th point.
+    """
+    counts = np.maximum(np.diff(ends, prepend=0) - order + 1, 1)
+    if order == 1:
+        return counts, slice(None)
+    return counts, np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
+
+
 def _bind_observed(structure: Structure, sample: Sample) -> Binding:
     sequences, order = sample.sequences, structure.order
     codes = state_codes(structure, sequences)
     group, matrices = covariate_rows(structure.designs, sample.covariates)
     groups = 1 if group is None else int(group.max()) + 1
-    # A chain of order r moves between contexts, and has its first at the r-th point.
-    lengths = np.maximum(sequences.lengths - order + 1, 1)
-    ends, steps = np.cumsum(lengths), slice(None)
-    if order > 1:
-        skipped = np.repeat(sequences.ends - ends, lengths)
-        steps = np.arange(ends[-1]) + skipped
-        group = None if group is None else group[steps]
+    lengths, steps = context_steps(sequences.ends, order)
+    ends, group = np.cumsum(lengths), None if group is None else group[steps]
     if np.isnan(codes).any() or sequences.lengths.min() < order:
-        row, allowed = _observed_with_gaps(structure, sequences, codes, steps, ends - lengths)
+        row, allowed = observed_with_gaps(structure, sequences, codes, steps, ends - lengths)
         layout = chain_layout(structure, ends, row, group)
         return Binding(layout, groups, matrices, int(lengths.max()), [], allowed)
     path = words(codes, sequences.starts, len(structure.states), order - 1)[steps].astype(np.int64)
@@ -193,7 +199,7 @@ def _bind_observed(structure: Structure, sample: Sample) -> Binding:
     return Binding(layout, groups, matrices, longest, [], None, tally, kind, first_stays)
 
 
-def _observed_with_gaps(
+def observed_with_gaps(
     structure: Structure, sequences: Sequences, codes: Array, steps: Array, starts: Array
 ) -> tuple[Array, Array]:
     """An observed chain with gaps is a hidden one whose known states are all its data."""

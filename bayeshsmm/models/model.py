@@ -1,7 +1,6 @@
 """What the four models share: values, likelihood, simulation and covariates."""
 
 import copy
-import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -12,15 +11,17 @@ import pandas as pd
 
 from bayeshsmm import engine
 from bayeshsmm.data import Design, Sequences, read_covariates, read_known_states, read_sequences
-from bayeshsmm.data.symbols import label_index, listed
+from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import NUMPY, Family, emission
 from bayeshsmm.families.family import as_values, brief, whole_number
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, chain_layout, check_size, covariate_rows
+from bayeshsmm.models import simulation
+from bayeshsmm.models.arguments import build_structure, tidy_arguments
+from bayeshsmm.models.binding import Sample, check_size
 from bayeshsmm.models.derived import Renewal, derive, derived_parameters, renewal
-from bayeshsmm.models.likelihood import EXACT, Likelihood, grid_for, numeric_chain, quietly
-from bayeshsmm.models.parameter import Parameter, Params
-from bayeshsmm.models.structure import Structure, build_structure, tidy_arguments
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.parameter import Params, labelled
+from bayeshsmm.models.structure import Structure
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -253,55 +254,15 @@ class Model:
             return pd.Series(values, index=likelihood.sample.sequences.keys, name="loglik")
         return float(values.sum())
 
-    @quietly
     def draw(
         self, ends: Array, table: pd.DataFrame | None, rng: np.random.Generator
     ) -> tuple[Array, list[Array]]:
         """Concatenated positions in the states, and each emission part's encoded draws."""
-        structure, params, lengths = self.structure, self.values(), np.diff(ends, prepend=0)
-        group, matrices = covariate_rows(structure.designs_of(emissions=False), table)
-        values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=False))
-        grid = grid_for(structure, values, longest=lengths.max(), points=ends[-1], tolerance=EXACT)
-        chain = numeric_chain(structure, values, grid, 1 if group is None else group.max() + 1)
-        # A chain of order r starts from a context, which holds its first r points.
-        steps = np.maximum(lengths - structure.order + 1, 1)
-        at: Any = slice(None)
-        if structure.order > 1:
-            at = np.arange(steps.sum()) + np.repeat(ends - np.cumsum(steps), steps)
-        layout = chain_layout(structure, np.cumsum(steps), [], None if group is None else group[at])
-        if structure.start == engine.CENSORED:
-            layout = layout._replace(start=engine.FRESH)
-        path = engine.simulate(chain, grid.tail_weights, layout, rng)
-        if structure.order > 1:
-            size, contexts, path = len(structure.states), path, np.empty(ends[-1], np.int64)
-            path[at] = contexts % size
-            for lag in range(structure.order):
-                digit = contexts[layout.ends - steps] // size ** (structure.order - 1 - lag) % size
-                path[(ends - lengths + lag)[lag < lengths]] = digit[lag < lengths]
-        if structure.emissions is None:
-            return path, []
-        rows, matrices = covariate_rows(structure.designs_of(emissions=True), table)
-        values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=True))
-        return path, structure.emissions.draw(
-            rng, values, path, path if rows is None else rows, ends
-        )
+        return simulation.draw(self.structure, self.values(), ends, table, rng)
 
     def resample(self, sample: Sample, rng: np.random.Generator) -> Sample:
         """Data drawn like `sample`: the same lengths, gaps, covariates and known positions."""
-        sequences, emissions = sample.sequences, self.structure.emissions
-        path, draws = self.draw(sequences.ends, sample.covariates, rng)
-        values = np.where(np.isnan(sequences.values), np.nan, np.column_stack(draws or [path]))
-        labels = (
-            [getattr(p.family, "symbols", None) for p in emissions.parts]
-            if emissions
-            else [self.states]
-        )
-        labels *= values.shape[1] // len(labels)
-        return dataclasses.replace(
-            sample,
-            sequences=dataclasses.replace(sequences, values=values, labels=tuple(labels)),
-            known=None if sample.known is None else np.where(sample.known < 0, -1, path),
-        )
+        return simulation.resample(self.structure, self.values(), sample, rng)
 
     def _simulate(
         self, n: int | Sequence[int], seed: Seed, covariates: Any
@@ -430,17 +391,3 @@ def _read_only(array: Array) -> Array:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
-
-
-def labelled(
-    parameters: Mapping[str, Parameter], values: Params, leading: pd.Index | None = None
-) -> "xr.Dataset":
-    """Values as a Dataset; each has a first axis `leading` if that is given."""
-    import xarray as xr
-
-    first = {} if leading is None else {leading.name: leading}
-    coords = {
-        dim: label_index(labels) for k in values for dim, labels in parameters[k].coords.items()
-    }
-    variables = {k: ((*first, *parameters[k].dims), np.array(v)) for k, v in values.items()}
-    return xr.Dataset(variables, first | coords)

@@ -1,15 +1,20 @@
 """One named array of a model: its axes, its constraint and which entries are estimated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from bayeshsmm.data.symbols import listed
+from bayeshsmm.data.symbols import label_index, listed
 from bayeshsmm.families import Constraint, Covariance, Real, Simplex
 from bayeshsmm.families.family import as_values, brief
 from bayeshsmm.families.namespace import Array, Namespace, is_symbolic
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Params = dict[str, Array]
 Labels = tuple[Any, ...]
@@ -185,3 +190,17 @@ class Parameter:
             return constraint.inverse(xp, linked)
         closed = ~active & active.any(-1, keepdims=True)
         return constraint.inverse(xp, linked + np.where(closed, -1e4, 0.0)) * active
+
+
+def labelled(
+    parameters: Mapping[str, Parameter], values: Params, leading: pd.Index | None = None
+) -> "xr.Dataset":
+    """Values as a Dataset; each has a first axis `leading` if that is given."""
+    import xarray as xr
+
+    first = {} if leading is None else {leading.name: leading}
+    coords = {
+        dim: label_index(labels) for k in values for dim, labels in parameters[k].coords.items()
+    }
+    variables = {k: ((*first, *parameters[k].dims), np.array(v)) for k, v in values.items()}
+    return xr.Dataset(variables, first | coords)

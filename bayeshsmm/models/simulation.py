@@ -1,0 +1,76 @@
+"""Drawing paths and observations from a structure and its values."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from bayeshsmm import engine
+from bayeshsmm.families import NUMPY
+from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import Sample, chain_layout, context_steps, covariate_rows
+from bayeshsmm.models.likelihood import EXACT, grid_for, numeric_chain, quietly
+from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.structure import Structure
+
+
+def _path(
+    structure: Structure,
+    params: Params,
+    ends: Array,
+    table: pd.DataFrame | None,
+    rng: np.random.Generator,
+) -> Array:
+    lengths, order, size = np.diff(ends, prepend=0), structure.order, len(structure.states)
+    group, matrices = covariate_rows(structure.designs_of(emissions=False), table)
+    values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=False))
+    grid = grid_for(structure, values, longest=lengths.max(), points=ends[-1], tolerance=EXACT)
+    chain = numeric_chain(structure, values, grid, 1 if group is None else group.max() + 1)
+    counts, steps = context_steps(ends, order)
+    layout = chain_layout(structure, np.cumsum(counts), [], None if group is None else group[steps])
+    if structure.start == engine.CENSORED:
+        layout = layout._replace(start=engine.FRESH)
+    contexts = engine.simulate(chain, grid.tail_weights, layout, rng)
+    if order == 1:
+        return contexts
+    path = np.empty(ends[-1], np.int64)
+    path[steps] = contexts % size
+    for lag in range(order):  # a sequence's first context holds its first `order` points
+        digit = contexts[layout.ends - counts] // size ** (order - 1 - lag) % size
+        path[(ends - lengths + lag)[lag < lengths]] = digit[lag < lengths]
+    return path
+
+
+@quietly
+def draw(
+    structure: Structure,
+    params: Params,
+    ends: Array,
+    table: pd.DataFrame | None,
+    rng: np.random.Generator,
+) -> tuple[Array, list[Array]]:
+    path = _path(structure, params, ends, table, rng)
+    if structure.emissions is None:
+        return path, []
+    rows, matrices = covariate_rows(structure.designs_of(emissions=True), table)
+    values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=True))
+    return path, structure.emissions.draw(rng, values, path, path if rows is None else rows, ends)
+
+
+def resample(
+    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+) -> Sample:
+    sequences, emissions = sample.sequences, structure.emissions
+    path, draws = draw(structure, params, sequences.ends, sample.covariates, rng)
+    values = np.where(np.isnan(sequences.values), np.nan, np.column_stack(draws or [path]))
+    labels = (
+        [getattr(part.family, "symbols", None) for part in emissions.parts]
+        if emissions
+        else [structure.states]
+    )
+    labels *= values.shape[1] // len(labels)
+    return dataclasses.replace(
+        sample,
+        sequences=dataclasses.replace(sequences, values=values, labels=tuple(labels)),
+        known=None if sample.known is None else np.where(sample.known < 0, -1, path),
+    )
