@@ -60,7 +60,8 @@ def geometric_grid(windows: int) -> Grid:
 
 def _legendre_means(size: int) -> Floats:
     """The means of the Legendre polynomials over the midpoints of `size` equal parts of [-1, 1]."""
-    means, slopes = np.eye(_NODES_PER_PANEL)[0], np.eye(_NODES_PER_PANEL)
+    slopes: np.ndarray = np.eye(_NODES_PER_PANEL)
+    means = slopes[0].copy()
     # The Euler-Maclaurin series, which ends for a polynomial. Odd polynomials have mean 0.
     for order, factor in enumerate(_MIDPOINT_SERIES):
         slopes = legendre.legder(slopes, 2 if order else 1)
@@ -77,7 +78,7 @@ def _quadrature() -> tuple[Floats, Floats]:
         steps = np.floor((roots + 1) / 2 * size)
         basis = legendre.legvander((2 * steps + 1) / size - 1, len(roots) - 1)
         offsets.append(size + 1 + steps)
-        weights.append(size * np.linalg.solve(basis.T, _legendre_means(size)))
+        weights.append(size * np.linalg.solve(basis.T, _legendre_means(int(size))))
     nodes, mass = np.concatenate(offsets), np.concatenate(weights)
     with np.errstate(divide="ignore"):
         return nodes, np.log([mass, mass * (nodes - 1)])

@@ -13,6 +13,10 @@ from bayeshsmm.engine.pruning import Bounds, pruning_bounds
 from bayeshsmm.engine.simd import LANES, larger, load, splat, store
 from bayeshsmm.engine.tables import Tables, build_tables, is_markov
 
+# glibc hands freed blocks back to the system unless it has seen a larger one freed, and touching
+# new pages costs a pass as much as its arithmetic. This block is never touched, so it is free.
+np.empty(31 * 2**20, np.uint8)
+
 #: What a forward pass keeps: nothing, what the backward pass needs, or all its messages.
 NOTHING, FOR_BACKWARD, MESSAGES = 0, 1, 2
 

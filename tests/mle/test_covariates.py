@@ -185,7 +185,7 @@ def test_bad_covariates():
 
 def test_seattle_dry_spells_last_longer_in_summer():
     weather = bh.datasets.load("seattle_weather")
-    angle = 2 * np.pi * weather.index.dayofyear / 365.25
+    angle = 2 * np.pi * weather.index.day_of_year / 365.25
     table = pd.DataFrame({"sin_day": np.sin(angle), "cos_day": np.cos(angle)}, weather.index)
     model = bh.HSMM(
         2,
