@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm.data.symbols import listed
+from bayeshsmm.families import emission
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.mle.bootstrap import seed_sequence
 from bayeshsmm.mle.progress import Progress
@@ -136,6 +137,24 @@ def _check_ready(model: Model, sample: Sample) -> None:
             raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
     if np.isnan(sample.sequences.values).all() and sample.known is None:
         raise ValueError("Every observation is missing, so there is nothing to fit.")
+    for part in model.structure.emissions.parts if model.structure.emissions else []:
+        if isinstance(part.family, emission.MvNormal) and part.family.cov is None:
+            _check_channels(part.family.encode(sample.sequences, 0), part.family.channels)
+
+
+def _check_channels(rows: np.ndarray, channels: tuple[Any, ...]) -> None:
+    """Refuse columns whose covariance is singular in every state."""
+    complete = rows[~np.isnan(rows).any(1)]
+    for c, channel in enumerate(channels):
+        if np.isnan(rows[:, c]).all():
+            raise ValueError(f"The column {channel!r} has no values. Drop it.")
+        centred = complete[:, : c + 1] - complete[:1, : c + 1]
+        scaled = centred / (np.linalg.norm(centred, axis=0) + 1e-300)
+        if len(complete) > 10 * len(channels) and np.linalg.matrix_rank(scaled, tol=1e-10) <= c:
+            raise ValueError(
+                f"The column {channel!r} is constant, or follows from those before it, so no "
+                "covariance can be estimated. Drop it."
+            )
 
 
 def _status(run: Run) -> str:
@@ -176,15 +195,15 @@ def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
             f"The states {listed(structure.states[i] for i in same)} ended with identical "
             "emissions. Start them apart, or use fewer states."
         )
-    elif not best.converged and (endless := _endless_states(search, params)):
-        problem = (
-            f"The stays in state {listed(endless)} are not seen to end, so their mean has no "
-            "finite estimate. Make the state absorbing, fix its law, or use fit_posterior."
-        )
     elif not best.converged and search.settings.tol > 0:
         problem = (
             f"The fit did not converge in {best.iterations} iterations. Raise max_iter, or "
             "simplify the model."
+        )
+    if endless := _endless_states(search, params):
+        notes.append(
+            f"The stays in state {listed(endless)} are hardly seen to end: their estimated mean is "
+            "longer than the data. Make the state absorbing, fix its law, or use fit_posterior."
         )
     discarded = Counter(i for run in runs for i in _collapsed_states(search, run, params)[:1])
     if discarded and not collapsed:
@@ -195,7 +214,10 @@ def _result(search: Search, runs: list[Run], notes: list[str]) -> MLEFit:
     if problem:
         notes.append(problem)
         warnings.warn(
-            problem, FitWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),), stacklevel=2
+            " ".join(notes),
+            FitWarning,
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
+            stacklevel=2,
         )
     starts = pd.DataFrame(
         [(run.loglik, run.iterations, _status(run)) for run in runs],

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayeshsmm import engine
@@ -99,7 +100,13 @@ class SemiMarkovChain(ObservedModel):
             return changes
         states = changes.get("states", self.states)
         codes = sequences.codes(0, states, noun="state", remedy="List every state in states=.")
-        path = np.nan_to_num(codes, nan=len(states)).astype(np.int64)
+        # A stay may run on through a gap, from either side.
+        filled = (
+            (pd.Series(codes).ffill(), pd.Series(codes).bfill())
+            if np.isnan(codes).any()
+            else [codes]
+        )
+        paths = [np.nan_to_num(each, nan=len(states)).astype(np.int64) for each in filled]
         can_end = np.ones(len(states), bool) if self._structure is None else self._structure.can_end
 
         def measured(key: Any, family: Sojourn) -> Sojourn:
@@ -109,7 +116,8 @@ class SemiMarkovChain(ObservedModel):
                 key is None or state == (key[0] if isinstance(key, tuple) else key)
                 for state in states
             ]
-            longest = engine.longest_run(path, sequences.ends, np.append(can_end & own, False))
+            counted = np.append(can_end & own, False)
+            longest = max(engine.longest_run(path, sequences.ends, counted) for path in paths)
             return family.replace(max_duration=max(longest, 1))
 
         families = {key: measured(key, family) for key, family in families.items()}

@@ -74,11 +74,18 @@ class Parameter:
         return f"{self.name}[{', '.join(names)}]" if names else self.name
 
     def entries(self, text: str) -> tuple[int, ...]:
-        """The inverse of `label`."""
-        for depth in range(len(self.shape) + 1):
-            for index in np.ndindex(self.shape[:depth]):
-                if self.label(index).replace(", ", ",") == text.replace(", ", ","):
-                    return index
+        """The inverse of `label`. Positions may stand for labels that are not numbers."""
+        by_position = {
+            dim: tuple(range(len(labels)))
+            if all(isinstance(x, str) and not x.isdigit() for x in labels)
+            else labels
+            for dim, labels in self.coords.items()
+        }
+        for named in (self, replace(self, coords=by_position)):
+            for depth in range(len(self.shape) + 1):
+                for index in np.ndindex(self.shape[:depth]):
+                    if named.label(index).replace(", ", ",") == text.replace(", ", ","):
+                        return index
         axes = "; ".join(f"{dim}: {listed(labels)}" for dim, labels in self.coords.items())
         raise ValueError(
             f"{text!r} is not an entry of {self.name}. Name one by its labels ({axes}), as in "

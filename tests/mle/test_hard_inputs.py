@@ -237,3 +237,38 @@ def test_a_long_fit_can_be_interrupted():
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         bh.fit_mle(TWO_LEVELS, y, method="em", tol=0, max_iter=20_000)
+
+
+def test_heavy_tailed_emissions_shrug_off_a_wild_value():
+    y = np.append(1e9, simulated(TWO_LEVELS, 300))
+    fit = bh.fit_mle(
+        bh.HSMM(2, sojourn=sojourn.Poisson(), emission=emission.StudentT()), y, random_seed=0
+    )
+    assert fit.converged
+    assert_allclose(fit.model.emission.mu, [0, 3], atol=0.3)
+
+
+def test_a_gap_inside_the_longest_stay_does_not_cut_it():
+    fit = bh.fit_mle(
+        bh.SemiMarkovChain(sojourn=sojourn.Nonparametric(), initial="free"),
+        [*"bbaaabbaaa", None, *"aaabb"],
+    )
+    assert fit.model.sojourn.max_duration == 7
+    assert_allclose(fit.model.sojourn.pmf[0], [0, 0, 0.5, 0, 0, 0, 0.5], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("factor", "message"), [(np.nan, "no values"), (0, "constant"), (2, "follows from")]
+)
+def test_a_useless_channel_is_named(factor, message):
+    y = simulated(TWO_LEVELS, 100)
+    with pytest.raises(ValueError, match=f"'b' .*{message}"):
+        bh.fit_mle(
+            bh.HMM(2, emission=emission.MvNormal()), pd.DataFrame({"a": y, "b": factor * y + 1})
+        )
+
+
+def test_a_stay_that_never_ends_does_not_draw_the_fit_out():
+    fit = bh.fit_mle(bh.SemiMarkovChain(["a", "b"], sojourn=sojourn.Poisson()), "aaaaaa")
+    assert "state 'a' are hardly seen to end" in fit.notes[0]
+    assert fit.loglik == pytest.approx(0, abs=0.01)

@@ -174,3 +174,9 @@ for request in [
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout.split() == ["True"] * 9, result.stderr
+
+
+def test_fixed_entries_by_label_or_position():
+    for entry in ("emission_mu[wet]", "emission_mu[1]"):
+        model = bh.HMM(["dry", "wet"], emission=emission.Normal([0, 1]), fixed=[entry])
+        assert list(model.structure.parameters["emission_mu"].fixed) == [False, True]

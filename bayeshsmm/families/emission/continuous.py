@@ -50,8 +50,10 @@ class StudentT(Emission):
         return xp.log1p((x - mu) ** 2 * (1 / (nu * sigma**2))) * (-(nu + 1) / 2) + constant
 
     def estimate(self, x: Array, weights: Array) -> Values:
-        nu, (total, mean, variance) = 6.0, moments(x, weights)
-        for _ in range(3):  # reweighting keeps outliers from setting the scale
+        # Clipping, then reweighting, keeps outliers from setting the scale.
+        limits = np.quantile(x[:: len(x) // 2000 + 1], [0.02, 0.98], method="nearest")
+        nu, (total, mean, variance) = 6.0, moments(np.clip(x, *limits), weights)
+        for _ in range(3):
             trust = (nu + 1) / (nu + (x - mean[:, None]) ** 2 / (variance[:, None] + 1e-300))
             _, mean, variance = moments(x, weights * trust)
         return {"nu": np.full_like(total, nu), "mu": mean, "sigma": np.sqrt(variance + 1e-300)}
