@@ -24,8 +24,8 @@ from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.labels import Symmetry, relabelled
 from bayeshsmm.models.parameter import Params
 
-#: The error in the log density that closing the table of an unbounded law may cause.
-_TOLERANCE = 1e-3
+#: A bound on the error in the log density from closing a table of stays. It is seldom above 1e-5.
+_TOLERANCE = 1e-2
 #: A peak with at least this share of the best one's mass gets a chain.
 _RIVAL = 0.05
 #: The number of starts, and how far below the best log-likelihood one may end and still count.
@@ -159,7 +159,8 @@ class Landscape:
         return relabelled(structure, params, self.symmetry.matching(params, self.reference))
 
     def mixing(self, params: Params, chains: int) -> tuple[float, float, str]:
-        """The largest R-hat, the smallest bulk ESS, and the entry that has that R-hat."""
+        """The largest R-hat, the smallest bulk ESS, and the entry that has that R-hat; NaN
+        for runs too short to tell."""
         columns, labels = [], []
         for name, parameter in self.model.structure.parameters.items():
             if not isinstance(parameter.constraint, Count):
@@ -172,7 +173,7 @@ class Landscape:
         kept = posterior.evenly(len(table), 500)
         table = table[kept].reshape(len(kept), chains, -1)
         if chains < 2 or table.shape[2] < 100:
-            return 1.0, np.inf, ""
+            return np.nan, np.nan, ""
         with np.errstate(all="ignore"):
             r_hat, ess = np.nan_to_num(array_stats.rhat(table), nan=1.0), array_stats.ess(table)
         return float(r_hat.max()), float(np.nanmin(ess)), labels[kept[r_hat.argmax()]]
