@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -36,11 +37,16 @@ def rows(quick):
     y = table_model(3, 50, 10, 2.0).simulate(10_000, 2)[0]
     start = table_model(3, 50, 16, 2.0).with_params(emission_mu=[-1, 1.5, 5], emission_sigma=1.5)
     theirs, loglik = run_r(start, y, "fit") or [None, -np.inf]
-    assert bh.fit_mle(start, y).loglik >= loglik
+    # mhsmm stops short of the maximum, so first time only the iterations that pass its value.
+    enough = int(np.argmax(bh.fit_mle(start, y).trace >= loglik))
+    with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
+        as_high = partial(bh.fit_mle, start, y, max_iter=enough)
+        assert as_high().loglik >= loglik
+        yield "Fit to its likelihood, S=3 D=50 T=10,000", "mhsmm", seconds(as_high), theirs, 40
     yield (
-        "Whole fit, S=3 D=50 T=10,000",
+        "Fit to the maximum, the same",
         "mhsmm",
         seconds(partial(bh.fit_mle, start, y)),
         theirs,
-        40,
+        None,
     )
