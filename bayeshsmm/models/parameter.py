@@ -1,15 +1,20 @@
 """One named array of a model: its axes, its constraint and which entries are estimated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from bayeshsmm.data.symbols import listed
+from bayeshsmm.data.symbols import label_index, listed
 from bayeshsmm.families import Constraint, Covariance, Real, Simplex
 from bayeshsmm.families.family import as_values, brief
 from bayeshsmm.families.namespace import Array, Namespace, is_symbolic
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Params = dict[str, Array]
 Labels = tuple[Any, ...]
@@ -69,11 +74,18 @@ class Parameter:
         return f"{self.name}[{', '.join(names)}]" if names else self.name
 
     def entries(self, text: str) -> tuple[int, ...]:
-        """The inverse of `label`."""
-        for depth in range(len(self.shape) + 1):
-            for index in np.ndindex(self.shape[:depth]):
-                if self.label(index).replace(", ", ",") == text.replace(", ", ","):
-                    return index
+        """The inverse of `label`. Positions may stand for labels that are not numbers."""
+        by_position = {
+            dim: tuple(range(len(labels)))
+            if all(isinstance(x, str) and not x.isdigit() for x in labels)
+            else labels
+            for dim, labels in self.coords.items()
+        }
+        for named in (self, replace(self, coords=by_position)):
+            for depth in range(len(self.shape) + 1):
+                for index in np.ndindex(self.shape[:depth]):
+                    if named.label(index).replace(", ", ",") == text.replace(", ", ","):
+                        return index
         axes = "; ".join(f"{dim}: {listed(labels)}" for dim, labels in self.coords.items())
         raise ValueError(
             f"{text!r} is not an entry of {self.name}. Name one by its labels ({axes}), as in "
@@ -185,3 +197,17 @@ class Parameter:
             return constraint.inverse(xp, linked)
         closed = ~active & active.any(-1, keepdims=True)
         return constraint.inverse(xp, linked + np.where(closed, -1e4, 0.0)) * active
+
+
+def labelled(
+    parameters: Mapping[str, Parameter], values: Params, leading: pd.Index | None = None
+) -> "xr.Dataset":
+    """Values as a Dataset; each has a first axis `leading` if that is given."""
+    import xarray as xr
+
+    first = {} if leading is None else {leading.name: leading}
+    coords = {
+        dim: label_index(labels) for k in values for dim, labels in parameters[k].coords.items()
+    }
+    variables = {k: ((*first, *parameters[k].dims), np.array(v)) for k, v in values.items()}
+    return xr.Dataset(variables, first | coords)
