@@ -37,13 +37,10 @@ def measure(points, unset):
 
 
 if __name__ == "__main__":
-    print(
-        "| T | Start | ns per iteration, point and state | Bytes per point and state |\n|--:|---|--:|--:|"
-    )
+    print("| T | Start | ns per iteration, point and state | Bytes per point and state |")
+    print("|--:|---|--:|--:|")
     for points in (10**6, 10**7):
-        for unset in (False, True):
+        for start in ("given", "from the data"):
             with ProcessPoolExecutor(1) as fresh:
-                seconds, size = fresh.submit(measure, points, unset).result()
-            print(
-                f"| {points:,} | {'from the data' if unset else 'given'} | {seconds * 1e9:.0f} | {size:.0f} |"
-            )
+                seconds, size = fresh.submit(measure, points, start != "given").result()
+            print(f"| {points:,} | {start} | {seconds * 1e9:.0f} | {size:.0f} |")
