@@ -9,7 +9,7 @@ from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add
 from bayeshsmm.engine.logspace import law_of_start
 from bayeshsmm.engine.pruning import Bounds, pruning_bounds
-from bayeshsmm.engine.simd import LANES, larger, load, splat, store
+from bayeshsmm.engine.simd import LANES, get, larger, load, put, splat, store
 from bayeshsmm.engine.tables import (
     AGE,
     ENDS,
@@ -34,7 +34,7 @@ def _best_jumps(
         for a in range(0, width, LANES):
             best = splat(NEVER)
             for w in range(W):
-                best = larger(best, leave[t, w] + load(jump, (g * W + w) * width + a))
+                best = larger(best, get(leave, t * W + w) + load(jump, (g * W + w) * width + a))
             store(entry, at + a, best)
         return
     for i in range(S):
@@ -47,11 +47,11 @@ def _best_jumps(
 
 @inline
 def _best_window(tables: Tables, g: int, leave: Floats, t: int, entered: int) -> int:
-    best, choice = NEVER, 0
-    for w in range(leave.shape[1]):
-        a = entered - tables.successor[w]
-        if 0 <= a < tables.log_jump.shape[2]:
-            score = leave[t, w] + tables.log_jump[g, w, a]
+    (_, W, A), best, choice = tables.log_jump.shape, NEVER, 0
+    for w in range(W):
+        a = entered - get(tables.successor, w)
+        if 0 <= a < A:
+            score = get(leave, t * W + w) + get(tables.log_jump, (g * W + w) * A + a)
             best, choice = (score, w) if score > best else (best, choice)
     return choice
 
@@ -61,23 +61,31 @@ def _decode_markov(
     log_emission: Floats, layout: Layout, tables: Tables, n: int, work: tuple, path: Ints
 ) -> float:
     jump, entry, leave = work[:3]
-    begin, S = layout.ends[n - 1] if n else 0, len(log_emission)
+    begin, (S, U) = layout.ends[n - 1] if n else 0, log_emission.shape
     T, opening = layout.ends[n] - begin, len(jump) + layout.opening[n]
     for i in range(S):
         entry[i] = tables.log_law[LASTS, opening, i, AGE]
     for t in range(T):
         if t:
             _best_jumps(tables, jump, group_at(layout.group, begin + t), leave, t - 1, entry, 0)
+        u = get(layout.row, begin + t)
         for i in range(S):
-            leave[t, i] = entry[i] + cleaned(log_emission[i, layout.row[begin + t]])
+            put(leave, t * S + i, get(entry, i) + cleaned(get(log_emission, i * U + u)))
     state = 0
     for i in range(S):
         state = i if leave[T - 1, i] > leave[T - 1, state] else state
     score = leave[T - 1, state]
-    for t in range(T - 1, -1, -1):
-        path[begin + t] = state
-        if t:
-            state = _best_window(tables, group_at(layout.group, begin + t), leave, t - 1, state)
+    t = T - 1
+    while t >= 0:
+        # A loop for each stay lets the processor run ahead, guessing that the state stays.
+        current = state
+        while t >= 0 and state == current:
+            put(path, begin + t, current)
+            if t:
+                state = _best_window(
+                    tables, group_at(layout.group, begin + t), leave, t - 1, current
+                )
+            t -= 1
     return score
 
 
@@ -104,12 +112,14 @@ def _score_stays(
                 best = carried[w, 0] + log_law[ENDS, opening, w, AGE + t]
             rival, oldest = NEVER, t + 1
             for a in range(t, first - 1, -1):
-                score = ring[w, a & mask] + emitted
-                ring[w, a & mask] = score
-                ended = score + log_law[ENDS, group_at(group, begin + a), w, AGE + t - a]
+                slot, law = w * (mask + 1) + (a & mask), group_at(group, begin + a) * W + w
+                score, age = get(ring, slot) + emitted, w * bounds.at_most.shape[1] + t + 1 - a
+                put(ring, slot, score)
+                ended = score + get(log_law, law * log_law.shape[3] + AGE + t - a)
                 best, start = (ended, a) if ended > best else (best, start)
-                oldest = a if score + bounds.at_most[w, t + 1 - a] > rival else oldest
-                rival = max(rival, score + bounds.at_least[w, t + 1 - a])
+                oldest = a if score + get(bounds.at_most, age) > rival else oldest
+                leading = score + get(bounds.at_least, age)
+                rival = leading if leading > rival else rival
             if carried[w, 1] > NEVER:
                 ending, going_on = tail_rates(log_law, g, w)
                 if carried[w, 1] + emitted + ending > best:
