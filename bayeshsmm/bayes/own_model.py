@@ -17,7 +17,7 @@ from bayeshsmm.bayes.posterior import flat
 from bayeshsmm.bayes.tensors import floats
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import Binding, check_draws
-from bayeshsmm.models.likelihood import EXACT, Likelihood
+from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import Params
 
 
@@ -80,7 +80,7 @@ class GraphLikelihood(Likelihood):
             [],
             np.array(np.broadcast_to(allowed, table.shape)),
         )
-        self.tolerance, self.least_ages = EXACT, 1
+        self.least_ages = 1
 
     def _evaluated(self, params: Params) -> list[Array]:
         if params is not self._last:

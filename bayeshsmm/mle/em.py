@@ -14,7 +14,7 @@ from bayeshsmm import engine
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle.m_step import refit
 from bayeshsmm.mle.run import CollapseCheck, Run
-from bayeshsmm.models.likelihood import Evaluation, Likelihood, quietly
+from bayeshsmm.models.likelihood import EXACT, Evaluation, Likelihood, quietly
 from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.stays import normalised
 
@@ -105,7 +105,7 @@ def expectation_maximisation(
         run.collapsed = collapsed(params)
         if run.collapsed:
             break
-        rounding = 1e-13 * abs(run.loglik) + likelihood.tolerance
+        rounding = 1e-13 * abs(run.loglik) + EXACT
         for step in (1.0, 0.5, 0.1, 0.0):
             moved = params | chain_step(
                 likelihood, run.params, evaluation, step, polish, pseudo_count

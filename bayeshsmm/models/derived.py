@@ -23,7 +23,6 @@ class Renewal(NamedTuple):
     pmf: Array  #: [S, S, H] f_ij(k) at index k - 1
     survival: Array  #: [S, S, H + 1] P(K > k) at index k
     mean: Array  #: [S, S] E[K]
-    second_moment: Array  #: [S, S] E[K²]
 
 
 def by_pair(structure: Structure, by_window: Array) -> Array:
@@ -46,16 +45,13 @@ def renewal(structure: Structure, params: Params, horizon: int) -> Renewal:
         jumps = transition * (1 - np.eye(len(transition)))
         leaving, possible = jumps.sum(1, keepdims=True), jumps > 0
         survival = possible[..., None] * transition.diagonal()[:, None, None] ** steps
-        embedded, mean, second = (
-            np.where(possible, x / leaving, 0.0) for x in (jumps, 1, (2 - leaving) / leaving)
-        )
-        return Renewal(embedded, survival[..., :-1] * leaving[..., None], survival, mean, second)
+        embedded, mean = (np.where(possible, x / leaving, 0.0) for x in (jumps, 1))
+        return Renewal(embedded, survival[..., :-1] * leaving[..., None], survival, mean)
     values = {name: value[None] for name, value in params.items()}
-    lengths, law = structure.stays.weighted_law(values, horizon + 1)
-    law = by_pair(structure, law)[0]
+    law = by_pair(structure, structure.stays.weighted_law(values, horizon + 1)[1])[0]
     survival = law[..., ::-1].cumsum(-1)[..., ::-1][..., : horizon + 1]
     mean = by_pair(structure, structure.stays.means(values))[0]
-    return Renewal(transition, law[..., :horizon], np.minimum(survival, 1), mean, law @ lengths**2)
+    return Renewal(transition, law[..., :horizon], np.minimum(survival, 1), mean)
 
 
 def derived_parameters(structure: Structure) -> dict[str, Parameter]:

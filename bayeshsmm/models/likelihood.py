@@ -92,7 +92,6 @@ class Likelihood:
     ) -> None:
         self.structure, self.sample = structure, sample
         self.binding = binding or bind(structure, sample)
-        self.tolerance = EXACT
         #: Raised whenever the data put weight on the tail of a table.
         self.least_ages = 1 if self.binding.tally is None else self.binding.longest
         #: A longer table raises `TableTooLong`.
@@ -100,10 +99,10 @@ class Likelihood:
         self._chain_names = structure.names_of(emissions=False)
         self._emission_names = structure.names_of(emissions=True)
 
-    def copy(self, tolerance: float = EXACT, most_ages: float = np.inf) -> "Likelihood":
+    def copy(self, most_ages: float = np.inf) -> "Likelihood":
         """The same likelihood with no memory of earlier calls."""
         other = Likelihood(self.structure, self.sample, self.binding)
-        other.tolerance, other.most_ages = tolerance, most_ages
+        other.most_ages = most_ages
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,7 +151,7 @@ class Likelihood:
             values,
             longest=binding.longest,
             points=len(self.sample.sequences.values),
-            tolerance=self.tolerance,
+            tolerance=EXACT,
             at_least=self.least_ages,
             at_most=self.most_ages,
         )
@@ -175,13 +174,13 @@ class Likelihood:
             self.least_ages = min(3 * grid.ages, self.binding.longest)
 
     def _differ(self, upper: Array, lower: Array) -> bool:
-        return not np.allclose(upper, lower, rtol=1e-14, atol=self.tolerance)
+        return not np.allclose(upper, lower, rtol=1e-14, atol=EXACT)
 
     def _sweep(self, params: Params, mode: int) -> tuple[Any, tuple[Any, ...], engine.Grid]:
         return self._settled(
             params,
             lambda *arguments: engine.expectations(*arguments, mode, self._scratch),
-            lambda result, *_: result.score.in_tail > self.tolerance,
+            lambda result, *_: result.score.in_tail > EXACT,
         )
 
     def evaluate(self, params: Params) -> Evaluation:
