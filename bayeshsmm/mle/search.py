@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle.climb import climb
 from bayeshsmm.mle.em import expectation_maximisation
 from bayeshsmm.mle.objective import Objective, shard_bounds
@@ -55,7 +56,7 @@ class Search:
         number: int,
         seed: np.random.SeedSequence,
         report: Report = None,
-        best: Params | None = None,
+        path: Array = None,
     ) -> Run:
         """A short run from one start; under plain EM, the whole run."""
         settings, as_given = self.settings, number == 0 and not self.model.unset
@@ -66,7 +67,6 @@ class Search:
             dict(self.plain.params),
         )
         if not as_given:
-            path = None if best is None else self.likelihood.copy().best_path(best)[0]
             params = data_driven_start(
                 likelihood, params, number, np.random.default_rng(seed), path
             )
@@ -130,8 +130,11 @@ class Search:
         shared, report = over_starts.share(self), progress.show if over_starts.serial else None
         wanted = 0 if self.settings.plain_em else min(len(numbers), max(4, len(numbers) // 3))
         progress.total += len(numbers) + wanted
+        path = (
+            None if best is None else over_starts.share(self.likelihood.copy().best_path(best)[0])
+        )
         tasks = [
-            (shared, n, s, report, best)
+            (shared, n, s, report, path)
             for n, s in zip(numbers, seed.spawn(len(numbers)), strict=True)
         ]
         runs = []
