@@ -59,7 +59,7 @@ class _Stepwise(Likelihood):
         ends = binding.layout.ends
         lengths = np.diff(ends, prepend=0)
         self.steps = np.arange(ends[-1]) + np.repeat(sequences.ends - ends, lengths)
-        codes = state_codes(structure, sequences)
+        codes = state_codes(structure.states, sequences)
         row, self._emitted = observed_with_gaps(
             structure, sequences, codes, self.steps, ends - lengths
         )

@@ -139,7 +139,9 @@ def _observed_start(
     if structure.stays is None:
         stays, longest = np.full(count, 2.0), 1
     elif tally is None:
-        codes = pd.Series(state_codes(structure, likelihood.sample.sequences)).ffill().bfill()
+        codes = (
+            pd.Series(state_codes(structure.states, likelihood.sample.sequences)).ffill().bfill()
+        )
         stays, _, longest = _runs(codes.fillna(0).to_numpy(np.intp), count)
     else:
         steps, runs = (

@@ -10,7 +10,7 @@ from bayeshsmm.data import Design, Sequences
 from bayeshsmm.families.emission.symbols import words
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.emissions import Points
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.parameter import Labels, Params
 from bayeshsmm.models.structure import Structure
 
 #: The most time points times windows that one pass may hold, at up to 64 bytes each.
@@ -162,9 +162,9 @@ def _bind_hidden(structure: Structure, sample: Sample) -> Binding:
     )
 
 
-def state_codes(structure: Structure, sequences: Sequences) -> Array:
+def state_codes(states: Labels, sequences: Sequences) -> Array:
     """An observed chain as positions in its states, NaN where missing."""
-    return sequences.codes(0, structure.states, noun="state", remedy="List every state in states=.")
+    return sequences.codes(0, states, noun="state", remedy="List every state in states=.")
 
 
 def context_steps(ends: Array, order: int) -> tuple[Array, Array]:
@@ -180,7 +180,7 @@ def context_steps(ends: Array, order: int) -> tuple[Array, Array]:
 
 def _bind_observed(structure: Structure, sample: Sample) -> Binding:
     sequences, order = sample.sequences, structure.order
-    codes = state_codes(structure, sequences)
+    codes = state_codes(structure.states, sequences)
     group, matrices = covariate_rows(structure.designs, sample.covariates)
     groups = 1 if group is None else int(group.max()) + 1
     lengths, steps = context_steps(sequences.ends, order)

@@ -195,13 +195,16 @@ class Likelihood:
         terms, score = engine.tally_score(chain, grid.tail_weights, self.binding.layout, tally)
         return Evaluation(float(terms @ tally.count), None, score, grid, chain)
 
+    def _by_stay(self, params: Params) -> Array:
+        """The log probability of each stay of an observed chain with no gaps, in order."""
+        binding, (chain, grid) = self.binding, self.tables(params)
+        terms = engine.tally_score(chain, grid.tail_weights, binding.layout, binding.tally)[0]
+        return terms[binding.kind_of_stay]
+
     def per_sequence(self, params: Params) -> Array:
         """The log-likelihood of each sequence."""
-        binding = self.binding
-        if binding.tally is not None:
-            chain, grid = self.tables(params)
-            terms = engine.tally_score(chain, grid.tail_weights, binding.layout, binding.tally)[0]
-            return np.add.reduceat(terms[binding.kind_of_stay], binding.first_stays)
+        if self.binding.tally is not None:
+            return np.add.reduceat(self._by_stay(params), self.binding.first_stays)
         return self._settled(
             params,
             engine.log_likelihood,
@@ -256,10 +259,7 @@ class Likelihood:
             step = int(np.argmax(np.isneginf(self.filtered(params)[0].running)))
             n = np.searchsorted(binding.layout.ends, step, side="right")
         else:
-            chain, grid = self.tables(params)
-            terms = engine.tally_score(chain, grid.tail_weights, binding.layout, binding.tally)[0]
-            kinds = binding.kind_of_stay
-            stay = int(np.argmax(np.isneginf(terms[kinds])))
+            kinds, stay = binding.kind_of_stay, int(np.argmax(np.isneginf(self._by_stay(params))))
             n = np.searchsorted(binding.first_stays, stay, side="right") - 1
             step = binding.layout.ends[n - 1] if n else 0
             step += binding.tally.length[kinds[binding.first_stays[n] : stay + 1]].sum()

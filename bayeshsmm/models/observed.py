@@ -13,6 +13,7 @@ from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels
 from bayeshsmm.families import Sojourn
 from bayeshsmm.families.emission.symbols import found_labels
+from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.forecasting import Forecasting
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import Seed
@@ -99,7 +100,7 @@ class SemiMarkovChain(ObservedModel):
         if not any(None in family.coords().values() for family in families.values()):
             return changes
         states = changes.get("states", self.states)
-        codes = sequences.codes(0, states, noun="state", remedy="List every state in states=.")
+        codes = state_codes(states, sequences)
         # A stay may run on through a gap, from either side.
         filled = (
             (pd.Series(codes).ffill(), pd.Series(codes).bfill())

@@ -116,7 +116,7 @@ def _checked_subject(of: str | None, model: Any, symbols: tuple[Any, ...] | None
 
 def _codes(model: Any, sequences: Sequences) -> Array:
     if model.structure.emissions is None:
-        return state_codes(model.structure, sequences)
+        return state_codes(model.structure.states, sequences)
     return sequences.codes(0, _symbols(model) or (), remedy="Declare it in symbols=.")
 
 

@@ -66,7 +66,7 @@ def _of_states(
 ) -> list[Array]:
     sequences, order, size = sample.sequences, structure.order, len(structure.states)
     sweep = Sweep(continued(structure, sample, 1), params)
-    codes, positions = state_codes(structure, sequences), sequences.positions()
+    codes, positions = state_codes(structure.states, sequences), sequences.positions()
     # The first points of a chain of higher order are drawn together, and have no forecast.
     points = np.flatnonzero((positions >= (order if order > 1 else 0)) & ~np.isnan(codes))
     first_step = np.repeat(np.append(0, sweep.ends[:-1]), sequences.lengths)

@@ -10,6 +10,7 @@ from bayeshsmm.data.symbols import distinct_labels, joined_labels
 from bayeshsmm.families.emission.symbols import check_contexts, found_labels, words
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.parameter import Labels
 from bayeshsmm.models.structure import MOST_TRANSITIONS
 from bayeshsmm.models.theory.arrays import MOST_VALUES, named
@@ -28,7 +29,7 @@ def _coded(data: Any, states: States, order: int) -> tuple[Sequences, Labels, Ar
         states = range(whole_number("states", states, 1))
     labels = distinct_labels(states, "states")
     check_contexts(len(labels), order, MOST_TRANSITIONS)
-    codes = sequences.codes(0, labels, noun="state", remedy="List every state in states=.")
+    codes = state_codes(labels, sequences)
     return sequences, labels, codes
 
 

@@ -70,7 +70,9 @@ def plot_states(
     axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     x, colours = canvas.along(axes[-1], index[rows]), state_colours(len(structure.states))
     if not decoded:
-        _draw_path(axes[0], x, state_codes(structure, sample.sequences)[rows], colours, "state")
+        _draw_path(
+            axes[0], x, state_codes(structure.states, sample.sequences)[rows], colours, "state"
+        )
     for ax, (name, values, symbols) in zip(axes, columns, strict=False):
         path = next(iter(decoded.values()))[0]
         draw_data(canvas.tidy(ax), x, values[rows], symbols, np.array(colours), path)
@@ -124,7 +126,7 @@ def smoothed(result: Result, sample: Sample) -> Array:
     """[T, S] the probabilities of the states, averaged over a posterior's draws."""
     models = [model.read(sample)[0] for model in models_of(result, canvas.PASS_DRAWS)]
     if models[0].structure.emissions is None:
-        codes = state_codes(models[0].structure, sample.sequences)
+        codes = state_codes(models[0].structure.states, sample.sequences)
         return 1.0 * (codes[:, None] == np.arange(len(models[0].states)))
     likelihood = Likelihood(models[0].structure, sample)
     return sum(likelihood.smoothed(model.values()) for model in models) / len(models)
