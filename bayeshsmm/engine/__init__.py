@@ -3,7 +3,15 @@
 from bayeshsmm.engine.backward import BY_ROW, BY_TIME
 from bayeshsmm.engine.grid import Grid, TableTooLong, bounded_grid, choose_grid, geometric_grid
 from bayeshsmm.engine.jit import SOURCE_KEY
-from bayeshsmm.engine.layout import CENSORED, FRESH, STATIONARY, Chain, Layout, make_layout
+from bayeshsmm.engine.layout import (
+    CENSORED,
+    FRESH,
+    STATIONARY,
+    UNDER_WAY,
+    Chain,
+    Layout,
+    make_layout,
+)
 from bayeshsmm.engine.observed import Tally, tally_score, tally_stays
 from bayeshsmm.engine.passes import expectations, filtering, leave_one_out, log_likelihood
 from bayeshsmm.engine.paths import sample_paths, simulate
@@ -20,6 +28,7 @@ __all__ = [
     "FRESH",
     "SOURCE_KEY",
     "STATIONARY",
+    "UNDER_WAY",
     "Chain",
     "Grid",
     "Layout",

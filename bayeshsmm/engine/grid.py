@@ -220,8 +220,9 @@ def check_table_size(groups: int, windows: int, ages: int) -> None:
     cells = groups * windows * (ages + 32)
     if cells > MOST_CELLS:
         rows = f" at each of {groups:,} distinct covariate rows" if groups > 1 else ""
+        remedy = ", or round the covariates" if groups > 1 else ""
         raise TableTooLong(
             f"Following stays of up to {ages:,} steps in {windows:,} laws{rows} would need about "
             f"{cells * 160 / 2**30:,.1f} GiB; the limit is {MOST_CELLS:,} table entries. Use a "
-            "coarser time step or a law with a lighter tail, or round the covariates."
+            f"coarser time step or a law with a lighter tail{remedy}."
         )

@@ -1,14 +1,15 @@
 """How kernels are compiled, cached and called."""
 
+import contextlib
 import hashlib
-import signal
-import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from numba import njit, typeof
+from numba import config, njit, typeof
 from numba.core.registry import CPUDispatcher
+
+from bayeshsmm.engine.interrupts import uninterrupted
 
 SOURCE_KEY = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -16,30 +17,30 @@ SOURCE_KEY = hashlib.sha256(
 
 
 class _Kernel(CPUDispatcher):
-    """Holds Ctrl-C back until a call returns: Numba crashes if it comes as results are boxed."""
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        handler = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or not callable(handler):
-            return super().__call__(*args, **kwargs)
         if not self.overloads and len(args) == self.py_func.__code__.co_argcount:
             self.compile(tuple(map(typeof, args)))  # slow, and safe to interrupt
-        received: list[Any] = []
-        signal.signal(signal.SIGINT, lambda *event: received.append(event))
-        try:
-            return super().__call__(*args, **kwargs)
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if received:
-                handler(*received[0])
+        return uninterrupted(super().__call__, *args, **kwargs)
 
 
-def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def _disabled(*_: Any) -> NoReturn:
+    raise RuntimeError(
+        "NUMBA_DISABLE_JIT is set, but the recursions of bayeshsmm use vector instructions that "
+        "exist only in compiled code. Unset it to score, decode, simulate or fit."
+    )
+
+
+def _compiler(cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
+        if config.DISABLE_JIT:
+            return _disabled
         # Numba's cache watches only the file that defines a kernel, not those of its callees.
         function.__qualname__ += f"_{SOURCE_KEY}"
         compiled = njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True, **options)(function)
         compiled.__class__ = _Kernel
+        if cache:
+            with contextlib.suppress(RuntimeError):  # no folder is writable
+                compiled.enable_caching()
         return compiled
 
     return decorate

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-#: How the first stay of a sequence is treated. CENSORED is for fully observed chains only.
-FRESH, STATIONARY, CENSORED = 0, 1, 2
+#: How the first stay of a sequence is treated. UNDER_WAY is the stationary start given the first
+#: state, which has a law of its own. CENSORED is for fully observed chains only.
+FRESH, STATIONARY, CENSORED, UNDER_WAY = 0, 1, 2, 3
 
 
 class Chain(NamedTuple):

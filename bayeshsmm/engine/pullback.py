@@ -1,13 +1,12 @@
 """From counts on the `Tables` back to the gradient in the `Chain`: `build_tables` in reverse."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import loop, pasted, routine
-from bayeshsmm.engine.layout import CENSORED, FRESH, STATIONARY, Chain, Floats, Layout
+from bayeshsmm.engine.layout import CENSORED, STATIONARY, Chain, Floats, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
 from bayeshsmm.engine.simd import LANES, get, lane, load, load_up_to, put, total
 from bayeshsmm.engine.stationary import pull_stationary
@@ -19,6 +18,7 @@ from bayeshsmm.engine.tables import (
     Counts,
     Tables,
     is_absorbing,
+    is_under_way,
     stay_totals,
 )
 
@@ -77,30 +77,33 @@ def _pull_openings(
 ) -> None:
     G, W = chain.log_stay.shape[:2]
     D, log_law, state = tables.ages, tables.log_law, layout.state
+    stationary = layout.start == STATIONARY
     for f in range(len(layout.opening_group)):
         g, law = layout.opening_group[f], G + f
-        if layout.start == STATIONARY:
-            sequences = 0.0
-            for w in range(W):
-                sequences += _count_stays(counts, law, w, D)
-            for w in range(W):
-                # The division by the mean cycle acts as a negative count on the whole law.
-                counts[LASTS, law, w, AGE] -= sequences * math.exp(log_law[LASTS, law, w, AGE])
+        starts = np.zeros(chain.log_initial.shape[1])
+        for w in range(W):
+            starts[state[w]] += _count_stays(counts, law, w, D)
+        on_visits = np.zeros(len(starts))
+        for w in range(W):
+            i, under_way = state[w], is_under_way(chain, layout, g, w)
+            if under_way:
+                # The division by a mean time acts as a negative count on the whole law.
+                number = starts.sum() if stationary else starts[i]
+                whole = 0.0 if stationary else chain.log_initial[g, i]
+                counts[LASTS, law, w, AGE] -= number * share(log_law[LASTS, law, w, AGE], whole)
                 _complete_censored(log_law, counts, law, w, D)
                 on_rates[g, w, 0] -= counts[LASTS, law, w, AGE + D]
-        source = ENDS if layout.start == FRESH else LASTS
-        on_first_state = np.zeros(chain.log_initial.shape[1])
-        for w in range(W):
-            on_first_state[state[w]] += _count_stays(counts, law, w, D)
+            on_visits[i] += _count_stays(counts, law, w, D)
+            source = LASTS if under_way or layout.start == CENSORED else ENDS
             for k in range(AGE, AGE + D + 1):
                 counts[LASTS, g, w, k] += counts[LASTS, law, w, k]
                 if k < AGE + D:
                     counts[source, g, w, k] += counts[ENDS, law, w, k]
-        if layout.start == STATIONARY:
-            pull_stationary(chain.log_transition[g], on_first_state, gradient.log_transition[g])
+        if stationary:
+            pull_stationary(chain.log_transition[g], on_visits, gradient.log_transition[g])
         else:
-            for i in range(len(on_first_state)):
-                gradient.log_initial[g, i] += on_first_state[i]
+            for i in range(len(starts)):
+                gradient.log_initial[g, i] += starts[i]
 
 
 @routine

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import inline, kernel, loop, routine
-from bayeshsmm.engine.layout import FRESH, STATIONARY, Chain, Floats, Ints, Layout
+from bayeshsmm.engine.layout import CENSORED, STATIONARY, UNDER_WAY, Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, power
 from bayeshsmm.engine.simd import (
     LANES,
@@ -122,35 +122,45 @@ def _complete(log_law: Floats, law: int, w: int, D: int, ending: float, going_on
         log_law[ENDS, law, w, k] = reached + ending
 
 
+@inline
+def is_under_way(chain: Chain, layout: Layout, g: int, w: int) -> bool:
+    """Whether a first stay is met part of the way through. An endless one has no age."""
+    if layout.start == UNDER_WAY:
+        return not is_absorbing(chain.log_transition, g, layout.state[w])
+    return layout.start == STATIONARY
+
+
 @routine
 def _fill_openings(chain: Chain, layout: Layout, log_law: Floats, D: int) -> None:
     G, W = chain.log_stay.shape[:2]
-    L, state = log_law.shape[3], layout.state
+    L, state, stationary = log_law.shape[3], layout.state, layout.start == STATIONARY
+    source = LASTS if layout.start == CENSORED else ENDS
     for f in range(len(layout.opening_group)):
         g, law = layout.opening_group[f], G + f
-        if layout.start != STATIONARY:
-            source = ENDS if layout.start == FRESH else LASTS
-            for w in range(W):
-                initial = cleaned(chain.log_initial[g, state[w]])
+        first = log_stationary(chain.log_transition[g]) if stationary else chain.log_initial[g]
+        # The mean cycle under a stationary start, and otherwise each state's mean stay.
+        time = np.full(len(first), NEVER)
+        for w in range(W):
+            if not is_under_way(chain, layout, g, w):
                 for k in range(L):
-                    factor = initial if k < L - TAIL else 0.0
+                    factor = cleaned(first[state[w]]) if k < L - TAIL else 0.0
                     log_law[ENDS, law, w, k] = log_law[source, g, w, k] + factor
                     log_law[LASTS, law, w, k] = log_law[LASTS, g, w, k] + factor
-            continue
-        # What remains of a stationary stay has a pmf proportional to the survival of a whole one.
-        visits, cycle = log_stationary(chain.log_transition[g]), NEVER
-        for w in range(W):
+                continue
+            # What remains of a stay has a pmf proportional to the survival of a whole one.
             ending, going_on = tail_rates(log_law, g, w)
             for k in range(AGE, AGE + D):
-                log_law[ENDS, law, w, k] = log_law[LASTS, g, w, k] + visits[state[w]]
-            in_tail = log_law[LASTS, g, w, AGE + D] + visits[state[w]] - ending
-            log_law[LASTS, law, w, AGE + D] = cleaned(in_tail)
+                log_law[ENDS, law, w, k] = log_law[LASTS, g, w, k]
+            log_law[LASTS, law, w, AGE + D] = cleaned(log_law[LASTS, g, w, AGE + D] - ending)
             _complete(log_law, law, w, D, ending, going_on)
-            cycle = log_add(cycle, log_law[LASTS, law, w, AGE])
-        for part in range(2):
-            for w in range(W):
-                for k in range(L - TAIL):
-                    log_law[part, law, w, k] = cleaned(log_law[part, law, w, k] - cycle)
+            i, weight = (0, first[state[w]]) if stationary else (state[w], 0.0)
+            time[i] = log_add(time[i], cleaned(log_law[LASTS, law, w, AGE] + weight))
+        for w in range(W):
+            if is_under_way(chain, layout, g, w):
+                factor = first[state[w]] - time[0 if stationary else state[w]]
+                for part in range(2):
+                    for k in range(L - TAIL):
+                        log_law[part, law, w, k] = cleaned(log_law[part, law, w, k] + factor)
 
 
 @kernel

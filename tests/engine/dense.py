@@ -19,6 +19,7 @@ class Case:
     log_going_on: np.ndarray  # [S, S] in the tail
     log_initial: np.ndarray | None
     by_state: bool
+    under_way: bool = False
 
     def arguments(self):
         S, T = self.log_emission.shape
@@ -28,6 +29,7 @@ class Case:
         going_on = self.log_going_on[state, target]
         weights = np.array([np.zeros(len(state)), going_on - np.log(-np.expm1(going_on))])
         stationary = self.log_initial is None
+        vector_start = engine.UNDER_WAY if self.under_way else engine.FRESH
         chain = engine.Chain(
             self.log_pmf[state, target][None].copy(),
             self.log_embedded[None].copy(),
@@ -38,7 +40,7 @@ class Case:
             np.arange(T),
             state,
             None if self.by_state else target,
-            start=engine.STATIONARY if stationary else engine.FRESH,
+            start=engine.STATIONARY if stationary else vector_start,
         )
         return self.log_emission, chain, weights[:, :, None].copy(), layout
 
@@ -65,6 +67,11 @@ class Case:
         q, survival, excess = self.kernel(T + 1)
         lasts = logsumexp(survival, axis=1)
         lasts[np.isneginf(self.log_embedded).all(1)] = 0.0
+        if self.log_initial is not None and self.under_way:
+            left = logsumexp(excess, axis=1)
+            left[np.isneginf(self.log_embedded).all(1)] = 0.0
+            weight = self.log_initial - left[:, 0]
+            return q, lasts, weight[:, None, None] + survival, weight[:, None] + left
         if self.log_initial is not None:
             return q, lasts, self.log_initial[:, None, None] + q, self.log_initial[:, None] + lasts
         # The Markov chain tree theorem: sum over the spanning trees that lead to each state.
@@ -200,4 +207,5 @@ def random_case(seed, *, hard, states=None, length=None):
         np.broadcast_to(going_on, (S, S)),
         None if stationary else log_probabilities((S,)),
         by_state,
+        rng.random() < 0.5,
     )
