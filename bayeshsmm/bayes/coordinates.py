@@ -9,9 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from bayeshsmm.bayes.modes import MOST_WHITENED, Function, Peak
+from bayeshsmm.engine.jit import kernel
 from bayeshsmm.families.namespace import Array
 
 _POWERS = np.linspace(0.45, 1.55, 23)
@@ -86,7 +86,7 @@ def _root(draws: Array, gradients: Array) -> Array:
     )
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _forward(
     centre: Array, scale: Array, power: Array, mean: Array, root: Array, z: Array
 ) -> tuple[Array, Array, float, Array]:
@@ -106,7 +106,7 @@ def _forward(
     return point, slope, log_jacobian, gradient
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _backward(root: Array, gradient: Array, slope: Array, of_jacobian: Array) -> Array:
     size, width = root.shape
     result = np.zeros(size)

@@ -13,6 +13,9 @@ from bayeshsmm.data.symbols import listed, shown
 
 def matching_rows(other: Layout, data: Layout, name: str) -> NDArray[np.intp] | slice:
     """Return the rows of `other`, the argument called `name`, in the order of the data's rows."""
+    ours, theirs = data.grouping, other.grouping
+    if ours and theirs and ours.index.nlevels > 1 and ours.index.equals(theirs.index):
+        return np.arange(data.ends[-1])[other.table_order][ours.order]  # columns of one table
     if other.keys is None and len(data.ends) > 1:
         return _rows_of_long_table(other, data, name)
     order = _matching_sequences(other, data, name)
@@ -28,7 +31,7 @@ def matching_rows(other: Layout, data: Layout, name: str) -> NDArray[np.intp] | 
     if not np.array_equal(order, np.arange(len(other.ends))):
         rows = np.repeat(other.starts[order], lengths) + data.positions()
     has_indexes = other.given_index is not None and data.given_index is not None
-    if has_indexes and not (data.keys is not None and other.row_labels.equals(data.index)):
+    if has_indexes:
         _check_labels(other.row_labels[rows], data, name)
     return rows
 
@@ -56,11 +59,11 @@ def fill_absent(members: Any, data: Layout) -> Any:
 
 def _rows_of_long_table(other: Layout, data: Layout, name: str) -> NDArray[np.intp] | slice:
     """Accept one table for many sequences only where its index shows how they match."""
-    if other.given_index is not None:
-        if data.grouping is not None and other.row_labels.equals(data.grouping.index):
+    if data.grouping is not None:
+        whole = data.grouping.index
+        counted = whole.nlevels > 1 and other.row_labels.equals(pd.RangeIndex(len(whole)))
+        if counted or (other.given_index is not None and other.row_labels.equals(whole)):
             return data.grouping.order
-        if other.row_labels.equals(data.index):
-            return slice(None)
     raise ValueError(
         f"{name} is one sequence of {other.ends[-1]} rows, but there are {len(data.ends)} "
         "sequences. Pass a list, dict or groupby with a member for each."

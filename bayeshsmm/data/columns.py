@@ -19,7 +19,8 @@ class Column(NamedTuple):
     values: NDArray[np.float64]
     labels: tuple[Any, ...] | None = None
     boolean: bool = False
-    declared: bool = False  # The labels are categories, in the user's order.
+    # "categories" for labels in the user's order, and "characters" for those of a plain string.
+    declared: str | None = None
 
 
 def encode(raw: Any) -> Column:
@@ -30,7 +31,7 @@ def encode(raw: Any) -> Column:
         return _encode_masked(raw)
     if isinstance(raw, pd.Categorical):
         labels = tuple(map(plain, raw.categories.tolist()))
-        return Column(_looked_up(range(len(labels)), raw.codes), labels, declared=True)
+        return Column(_looked_up(range(len(labels)), raw.codes), labels, declared="categories")
     kind = raw.dtype.kind
     if kind in "mMc":
         raise _not_observations(f"of type {raw.dtype}")
@@ -57,12 +58,16 @@ def join(columns: Sequence[Column]) -> Column:
         )
         return Column(values, first.labels, boolean, first.declared)
     coded = [_codes_and_labels(column) for column in columns]
-    declared = dict.fromkeys(x for c in columns if c.declared for x in c.labels or ())
+    declared = dict.fromkeys(
+        x for c in columns if c.declared == "categories" for x in c.labels or ()
+    )
     others = {label for _, labels in coded for label in labels if label not in declared}
     merged = (*declared, *in_order(others))
     position = {label: number for number, label in enumerate(merged)}
     parts = [_looked_up([position[label] for label in labels], codes) for codes, labels in coded]
-    return Column(np.concatenate(parts), merged, declared=bool(declared))
+    kinds = {column.declared for column in columns}
+    kind = "categories" if declared else "characters" if kinds == {"characters"} else None
+    return Column(np.concatenate(parts), merged, declared=kind)
 
 
 def _looked_up(table: Any, codes: NDArray[np.integer]) -> NDArray[np.float64]:
@@ -96,7 +101,8 @@ def _encode_masked(raw: np.ma.MaskedArray) -> Column:
 
 
 def _encode_characters(text: str) -> Column:
-    return _encode_code_points(np.frombuffer(text.encode("utf-32-le"), dtype="<u4"))
+    points = np.frombuffer(text.encode("utf-32-le"), dtype="<u4")
+    return _encode_code_points(points)._replace(declared="characters")
 
 
 def _encode_code_points(points: NDArray[np.uint32]) -> Column:

@@ -1,33 +1,56 @@
 """Taking apart the containers that hold many sequences: lists, dicts and groupbys."""
 
-import sys
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
+from bayeshsmm.data.clocks import readings
+from bayeshsmm.data.foreign import as_pandas
 from bayeshsmm.data.layout import Grouping, Layout
-from bayeshsmm.data.symbols import shown
+from bayeshsmm.data.symbols import shown, spelling
 
 GROUPBY = (DataFrameGroupBy, SeriesGroupBy)
+_CALENDAR_UNITS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
+_TIME_NAMES = _CALENDAR_UNITS | {"t", "time", "step", "date"}
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """Test for a library's class without importing it: an instance implies the import."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def as_collection(data: Any) -> Any:
-    """Turn iterators and xarray groupbys into lists and dicts, and leave the rest alone."""
-    if isinstance(data, np.ndarray | list | tuple | str | bytes | bytearray | Mapping):
+def as_collection(data: Any, wanted: Sequence[Hashable] | None = None) -> Any:
+    """Turn bytes into text, iterators into lists and other libraries' containers into pandas'."""
+    if type(data) in (np.ndarray, list, tuple, dict, str, pd.Series, pd.DataFrame):
         return data
-    if is_instance(data, "xarray.core.groupby", "GroupBy"):
-        return dict(iter(data))
-    if isinstance(data, (*GROUPBY, Set)) or hasattr(data, "__array__"):
+    if isinstance(data, bytes | bytearray):
+        return data.decode("latin-1")
+    data = as_pandas(data, wanted)
+    if isinstance(data, (*GROUPBY, Set, Mapping, str)) or hasattr(data, "__array__"):
         return data
     return list(data) if isinstance(data, Iterable) else data
+
+
+def unstacked(data: Any) -> Any:
+    """Return a groupby of a table whose first index levels name sequences; all else as it is."""
+    if not (isinstance(data, pd.Series | pd.DataFrame) and data.index.nlevels > 1 and len(data)):
+        return data
+    index = data.index
+    names = [str(name).lower() for name in index.names]
+    dated = [next(readings(level), None) is not None for level in index.levels]
+    timed = [date or name in _TIME_NAMES for date, name in zip(dated, names, strict=True)]
+    if not index.get_level_values(0).has_duplicates or (dated[0] and not any(dated[1:])):
+        return data
+    if set(names[:2]) <= _CALENDAR_UNITS or (
+        timed[0] and index.levels[1].dtype.kind in "OUT" and not timed[1]
+    ):
+        raise ValueError(
+            f"The first index level, {index.names[0]!r}, may tell the time or name sequences. For "
+            "one sequence, index the rows by date or drop the index with reset_index(drop=True). "
+            "For many, name their level: data.groupby(level=...)."
+        )
+    count = timed.index(True, 1) if any(timed[1:]) else index.nlevels - 1
+    while count > 1 and not index.droplevel(list(range(count, index.nlevels))).has_duplicates:
+        count -= 1
+    return data.groupby(level=list(range(count)) if count > 1 else 0, sort=False, observed=True)
 
 
 def split(data: Mapping[Any, Any] | Sequence[Any]) -> tuple[Sequence[Any], pd.Index]:
@@ -62,6 +85,7 @@ def ungroup(groups: Any, table: Any) -> tuple[Any, Layout]:
     if isinstance(sizes, pd.DataFrame):  # as_index=False
         sizes = sizes.set_index(list(sizes.columns[:-1])).iloc[:, 0]
     sizes = sizes[sizes > 0]
+    _check_keys(sizes.index)
     order = np.argsort(numbers.astype(np.min_scalar_type(int(numbers.max()))), kind="stable")
     rows = table.take(order)
     layout = Layout(
@@ -72,6 +96,17 @@ def ungroup(groups: Any, table: Any) -> tuple[Any, Layout]:
         grouping=Grouping(table.index, order),
     )
     return rows, layout
+
+
+def _check_keys(keys: pd.Index) -> None:
+    seen: dict[Any, Any] = {}
+    for key in keys if keys.dtype.kind not in "iufbmM" else ():
+        other = seen.setdefault(tuple(map(spelling, key if isinstance(key, tuple) else [key])), key)
+        if other != key:
+            raise ValueError(
+                f"The sequences {shown(other)} and {shown(key)} have the same name but for spaces "
+                "or Unicode form. Tidy the column, as str.strip() does, before grouping by it."
+            )
 
 
 def _without_key_levels(index: pd.Index, sizes: pd.Series) -> pd.Index | None:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm.data.alignment import matching_rows
-from bayeshsmm.data.containers import GROUPBY, is_instance, layout_of, split, ungroup
+from bayeshsmm.data.containers import GROUPBY, layout_of, split, ungroup, unstacked
+from bayeshsmm.data.foreign import as_pandas, is_instance
 from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.sequences import Sequences
 from bayeshsmm.data.symbols import listed, near_miss, shown
@@ -50,7 +51,10 @@ def read_covariates(
                 "DataFrame with a row per time step."
             )
         return pd.DataFrame(index=pd.RangeIndex(target.ends[-1]))
-    table, layout = _concatenated(covariates, variables)
+    covariates = as_table(covariates)
+    if target is not None and target.keys is not None and not _is_grouped(covariates, target):
+        covariates = unstacked(covariates)
+    table, layout = concatenated(covariates, variables)
     rows = slice(None) if target is None else matching_rows(layout, target, "covariates")
     # Rows matched by position must still be in order; a long table is not one sequence.
     by_position = target is None or _only_counts(target)
@@ -62,12 +66,17 @@ def read_covariates(
     return table
 
 
+def as_table(table: Any) -> Any:
+    """Convert another library's table or groups. A Dataset's coordinates are columns too."""
+    dataset = is_instance(table, "xarray", "Dataset") and len(table.sizes) == 1
+    return table.to_dataframe() if dataset else as_pandas(table)
+
+
 def select_variables(table: Any, variables: Sequence[str]) -> pd.DataFrame:
     """Return the named columns of a table, or say which are absent."""
+    table = as_table(table)
     if isinstance(table, pd.Series) and table.name is not None:
         table = table.to_frame()
-    elif is_instance(table, "xarray", "Dataset") and len(table.sizes) == 1:
-        table = table.to_dataframe()
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
             f"Covariates must have named columns, but they are a {type(table).__name__}. Pass a "
@@ -112,12 +121,17 @@ def _only_counts(layout: Layout) -> bool:
     return layout.given_index is None or layout.row_labels.equals(pd.Index(layout.positions()))
 
 
-def _concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFrame, Layout]:
+def _is_grouped(table: Any, data: Layout) -> bool:
+    """Say whether the data were made by grouping this table."""
+    index = getattr(table, "index", None)
+    return data.grouping is not None and data.grouping.index.equals(index)
+
+
+def concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFrame, Layout]:
+    """Return the rows of one table or many, and their layout."""
     if isinstance(covariates, GROUPBY):
         return ungroup(covariates, select_variables(covariates.obj, variables))
-    many = isinstance(covariates, list | tuple | Mapping)
-    many = many and not is_instance(covariates, "xarray", "Dataset")
-    if not many or not covariates:
+    if not isinstance(covariates, list | tuple | Mapping) or not covariates:
         table = select_variables(covariates, variables)
         if not len(table):
             raise ValueError("The covariates have no rows. Give one row per time step.")

@@ -14,7 +14,7 @@ from bayeshsmm.data.covariates import check_complete, select_variables
 from bayeshsmm.data.expressions import Categories, Expression, Learned, Step
 from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.reading import convert
-from bayeshsmm.data.symbols import listed, plain
+from bayeshsmm.data.symbols import doubtful, in_order, listed, merged_spellings, plain, shown
 
 # A term this close to the span of those before it, relative to its size, is collinear.
 _COLLINEARITY_TOLERANCE = 1e-9
@@ -250,17 +250,24 @@ def _as_categories(
     # Only levels that occur can have a coefficient.
     found = data.astype("category").cat.remove_unused_categories()
     labels = [_json_label(label) for label in found.cat.categories]
+    renamed = convert(found.cat.rename_categories(labels))
     if learning:
         if not isinstance(value.levels, list | None):
             raise ValueError(f"The levels in {name!r} must be a list, as in levels=['a', 'b'].")
-        levels[name] = labels if value.levels is None else list(map(_json_label, value.levels))
+        declared = value.levels is not None or isinstance(data.dtype, pd.CategoricalDtype)
+        if not declared and (doubt := doubtful(labels)):
+            raise ValueError(
+                f"The level {shown(doubt[0])} of {name!r} {doubt[1]}. If it is a level of its own, "
+                "make the column categorical."
+            )
+        spelt = list(merged_spellings(labels) if declared else in_order(merged_spellings(labels)))
+        levels[name] = spelt if value.levels is None else list(map(_json_label, value.levels))
         if len(levels[name]) < 2:
             raise ValueError(
                 f"The factor {name!r} has the single level {listed(levels[name])}, so it is "
                 "collinear with the intercept. Remove it from the formula."
             )
     known = levels[name]
-    renamed = convert(found.cat.rename_categories(labels))
     remedy = f"The factor {name!r} has no coefficient for it; use one of these levels."
     codes = renamed.codes(0, known, noun="level", remedy=remedy).astype(np.intp)
     return C(pd.Series(pd.Categorical.from_codes(codes, known)), value.contrasts, levels=known)

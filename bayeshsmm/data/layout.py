@@ -59,7 +59,7 @@ class Layout:
 
     @cached_property
     def index(self) -> pd.Index:
-        """The index for results: the user's own, after a level for the sequence if many."""
+        """The user's own index, after a level for the sequence if many."""
         rows = self.row_labels
         if self.keys is None:
             return rows
@@ -74,6 +74,20 @@ class Layout:
             names=[*names, *inner.names],
             verify_integrity=False,
         )
+
+    @cached_property
+    def table_order(self) -> NDArray[np.intp] | slice:
+        """The rows in the order of the table that was grouped."""
+        if self.grouping is None or (np.diff(self.grouping.order) > 0).all():
+            return slice(None)
+        return np.argsort(self.grouping.order)
+
+    @cached_property
+    def table_index(self) -> pd.Index:
+        """The index for results, whose rows are in `table_order`."""
+        if self.grouping is not None and self.grouping.index.nlevels == self.index.nlevels:
+            return self.grouping.index
+        return self.index if isinstance(self.table_order, slice) else self.index[self.table_order]
 
     def positions(self) -> NDArray[np.int64]:
         """Return the position of each row within its own sequence."""

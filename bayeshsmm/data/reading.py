@@ -13,18 +13,21 @@ from bayeshsmm.data.columns import Column, encode, join
 from bayeshsmm.data.containers import (
     GROUPBY,
     as_collection,
-    is_instance,
     layout_of,
     split,
     ungroup,
+    unstacked,
 )
+from bayeshsmm.data.foreign import check_present, is_instance
 from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.sequences import Sequences
 from bayeshsmm.data.symbols import listed, shown
 from bayeshsmm.data.time_index import check_time_index
 
 Names = tuple[Hashable, ...] | None
-_FILE_NAME = re.compile(r"\.(csv|tsv|txt|fa|fna|faa|fasta|gz|xlsx|parquet|npy|nc)$")
+_FILE_NAME = re.compile(
+    r"\.(csv|tsv|txt|fa|fna|faa|fasta|gb|gbk|gbff|embl|gz|xlsx|parquet|npy|nc)$"
+)
 _NUCLEOTIDES = re.compile("[ACGTUN]+|[acgtun]+|[ACGTNacgtn]{12,}")
 
 
@@ -77,7 +80,7 @@ def convert(
 ) -> Sequences:
     """Convert data as `read_sequences` does, checking only their shape."""
     wanted = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
-    data = as_collection(_as_text(data))
+    data = unstacked(as_collection(data, wanted))
     if wanted is not None:
         # A single column is read as single values, unless it comes as a list of rows.
         vector = len(wanted) > 1 or (vector and _lists_rows_of_one(data))
@@ -112,25 +115,13 @@ def _assemble(table: _Table, layout: Layout) -> Sequences:
         tuple([column.labels for column in table.columns]),
         table.names,
         frozenset([number for number, column in enumerate(table.columns) if column.boolean]),
+        tuple([column.declared for column in table.columns]),
         ends=layout.ends,
         keys=layout.keys,
         given_index=layout.given_index,
         named=layout.named,
         grouping=layout.grouping,
     )
-
-
-def _as_text(data: Any) -> Any:
-    """Turn bytes and Biopython sequences into strings, and leave the rest alone."""
-    if isinstance(data, np.ndarray | list | str):
-        return data
-    if isinstance(data, bytes | bytearray):
-        return data.decode("latin-1")
-    if is_instance(data, "Bio.SeqRecord", "SeqRecord"):
-        return str(data.seq)
-    if is_instance(data, "Bio.Seq", "Seq") or is_instance(data, "Bio.Seq", "MutableSeq"):
-        return str(data)
-    return data
 
 
 def _depth(item: Any) -> int:
@@ -149,10 +140,8 @@ def _lists_rows_of_one(data: Any) -> bool:
 
 
 def _holds_many(data: Any, vector: bool) -> bool:
-    if isinstance(data, Mapping):
-        return not is_instance(data, "xarray", "Dataset")
     if not isinstance(data, list | tuple) or not data:
-        return False
+        return isinstance(data, Mapping)
     # Series in a list are never rows: channels given that way would be read as a few long rows.
     return _depth(data[0]) > vector or isinstance(data[0], pd.Series)
 
@@ -175,7 +164,7 @@ def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Layout]:
                     "Observations are vectors here, but it has a single axis. If the members of "
                     "the list or dict are the columns of one sequence, put them in a DataFrame."
                 )
-            table = _read_one(as_collection(_as_text(part)), vector, wanted)
+            table = _read_one(as_collection(part, wanted), vector, wanted)
             tables.append(_like(table, tables[0]) if tables else table)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -244,8 +233,8 @@ def _read_one(data: Any, vector: bool, wanted: Names) -> _Table:
         return _read_array(data, vector, wanted)
     if isinstance(data, os.PathLike) or (isinstance(data, str) and _FILE_NAME.search(data[-9:])):
         raise TypeError(
-            f"{shown(str(data))} looks like a file name. Read the file first, with "
-            "bh.read_fasta or pd.read_csv, and pass the result."
+            f"{shown(str(data))} looks like a file name. Read the file first, with bh.read_fasta, "
+            "pd.read_csv or, for GenBank, Bio.SeqIO.read(path, 'genbank'), and pass the result."
         )
     if isinstance(data, str):
         _check_width((len(data),), vector, wanted)
@@ -259,10 +248,6 @@ def _read_one(data: Any, vector: bool, wanted: Names) -> _Table:
         return _read_frame(data, vector, wanted)
     if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
         return _read_one(pd.Series(data), vector, wanted)._replace(rows=None)
-    if is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Dataset"):
-        return _read_one(_from_xarray(data, wanted), vector, wanted)
-    if hasattr(data, "to_pandas"):  # Polars and Arrow keep their column names this way.
-        return _read_one(data.to_pandas(), vector, wanted)
     if hasattr(data, "__array__"):
         return _read_array(np.asarray(data), vector, wanted)
     reason = "has no order" if isinstance(data, Set) else "is not a sequence"
@@ -316,12 +301,14 @@ def _read_frame(frame: pd.DataFrame, vector: bool, wanted: Names) -> _Table:
     names = tuple(frame.columns)
     unnamed = names == tuple(range(len(names)))
     if wanted is not None and not (unnamed and not set(wanted) <= set(names)):
-        _check_present(wanted, names)
+        check_present(wanted, names)
     elif not vector and len(names) > 1:
         raise ValueError(
             f"One value per time step is expected, but the table has {len(names)} columns: "
             f"{listed(names)}. Select one, as in data[{shown(names[-1])}]; use groupby for many "
-            "sequences in a long table; or use a family for vectors (MvNormal, Independent)."
+            "sequences in a long table; or use a family for vectors (MvNormal, Independent). If "
+            "the table is wide, keep only the observations and pass dict(data.iterrows()) for a "
+            "sequence per row, or dict(data.items()) for one per column."
         )
     else:
         _check_width(frame.shape, vector, wanted)
@@ -337,31 +324,6 @@ def _read_frame(frame: pd.DataFrame, vector: bool, wanted: Names) -> _Table:
         except TypeError as error:
             raise TypeError(f"Column {shown(name)}: {error}") from None
     return _Table(columns, wanted, frame.index)
-
-
-def _from_xarray(data: Any, wanted: Names) -> pd.Series | pd.DataFrame:
-    if wanted is not None and hasattr(data, "data_vars"):
-        _check_present(wanted, tuple(data.data_vars))
-        data = data[list(wanted)]
-    if not 1 <= len(data.sizes) <= (1 if hasattr(data, "data_vars") else 2):
-        raise ValueError(
-            f"The {type(data).__name__} has dimensions {dict(data.sizes)}, which is not one "
-            "sequence. Select one with sel, or pass a list or dict of sequences."
-        )
-    if hasattr(data, "data_vars"):
-        return data.to_dataframe()[list(data.data_vars)]
-    # The order of dimensions means nothing in xarray, so a time dimension is found by name.
-    times = [dim for dim in data.dims if dim == "time" or data[dim].dtype.kind == "M"]
-    return data.transpose(*times[:1], ...).to_pandas()
-
-
-def _check_present(wanted: Sequence[Hashable], names: Sequence[Hashable]) -> None:
-    absent = [name for name in wanted if name not in names]
-    if absent:
-        raise ValueError(
-            f"The data have no column {listed(absent)}; they have {listed(names)}."
-            " Add or rename the column."
-        )
 
 
 def _check_width(shape: tuple[int, ...], vector: bool, wanted: Names) -> None:

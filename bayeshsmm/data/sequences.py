@@ -9,7 +9,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayeshsmm.data.layout import Layout
-from bayeshsmm.data.symbols import is_number, listed, near_miss, plain, shown
+from bayeshsmm.data.symbols import (
+    doubtful,
+    in_order,
+    is_number,
+    listed,
+    merged_spellings,
+    near_miss,
+    plain,
+    shown,
+    spelling,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +44,8 @@ class Sequences(Layout):
     labels: tuple[tuple[Any, ...] | None, ...]
     columns: tuple[Hashable, ...] | None
     boolean_columns: frozenset[int] = field(default=frozenset(), repr=False)
+    # For each column whose labels were not simply found in it, "categories" or "characters".
+    declared: tuple[str | None, ...] = field(default=(), repr=False)
 
     def numbers(self, column: int | str = 0) -> NDArray[np.float64]:
         """Return a column, given by position or name, as numbers with NaN where missing."""
@@ -61,10 +73,24 @@ class Sequences(Layout):
         column = self._position(column)
         labels = self.labels[column]
         if labels is not None:
-            return labels
+            return self._checked_labels(labels, column)
         distinct = np.sort(pd.unique(self.values[:, column]))
         convert = bool if column in self.boolean_columns else plain
         return tuple(map(convert, distinct[~np.isnan(distinct)].tolist()))
+
+    def _checked_labels(self, labels: tuple[Any, ...], column: int) -> tuple[Any, ...]:
+        declared = self.declared[column] if self.declared else "categories"
+        if declared == "characters":
+            return labels
+        if declared == "categories":
+            return merged_spellings(labels)
+        if (doubt := doubtful(labels)) is not None:
+            t = int(np.argmax(self.values[:, column] == labels.index(doubt[0])))
+            raise ValueError(
+                f"The label {shown(doubt[0])} at {self.locate_value(t, column)} {doubt[1]}. If it "
+                "is a value of its own, declare it in states= or symbols=, or as a category."
+            )
+        return in_order(merged_spellings(labels))
 
     def codes(
         self, column: int | str, symbols: Sequence[Any], *, noun: str = "symbol", remedy: str
@@ -82,17 +108,21 @@ class Sequences(Layout):
         """
         column = self._position(column)
         positions = {symbol: position for position, symbol in enumerate(symbols)}
+        spelt = {spelling(symbol): position for symbol, position in positions.items()}
+        if len(spelt) < len(positions) or self.declared[column : column + 1] == ("characters",):
+            spelt = {}
         found, distinct = pd.factorize(self.values[:, column])
         table = np.full(len(distinct) + 1, np.nan)  # Missing values are found at -1.
         for number, stored in enumerate(distinct):
             value = self._decoded(stored, column)
-            if value not in positions:
+            position = positions.get(value, spelt.get(spelling(value)))
+            if position is None:
                 place = self.locate_value(int(np.argmax(found == number)), column)
                 raise ValueError(
                     f"The {noun} {shown(value)} at {place} is not among {listed(symbols)}."
                     f"{near_miss(value, symbols)} {remedy}"
                 )
-            table[number] = positions[value]
+            table[number] = position
         return table[found]
 
     def locate_value(self, t: int, column: int) -> str:

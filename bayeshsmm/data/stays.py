@@ -32,7 +32,8 @@ def spells(sequence: Any) -> pd.DataFrame:
     [['A', 0, 2], ['B', 2, 1], ['A', 3, 1]]
     """
     data = read_sequences(sequence)
-    values = data.values[:, 0]
+    labels = None if data.labels[0] is None else data.symbols()
+    values = data.values[:, 0] if labels is None else data.codes(0, labels, remedy="")
     missing = np.isnan(values)
     begins = np.ones(len(values), dtype=bool)
     begins[1:] = (values[1:] != values[:-1]) & ~(missing[1:] & missing[:-1])
@@ -41,7 +42,7 @@ def spells(sequence: Any) -> pd.DataFrame:
     owner = np.searchsorted(data.ends, first, side="right")
     table = pd.DataFrame(
         {
-            "state": _states(values[first], data),
+            "state": _states(values[first], labels, data),
             "start": first - data.starts[owner],
             "length": np.diff(first, append=len(values)),
         }
@@ -102,9 +103,8 @@ def from_spells(table: pd.DataFrame) -> pd.Series | dict[Any, pd.Series]:
     return {key: pd.Series(states[start:end], name="state") for key, start, end in bounds}
 
 
-def _states(values: NDArray[np.float64], data: Sequences) -> Any:
+def _states(values: NDArray[np.float64], labels: tuple[Any, ...] | None, data: Sequences) -> Any:
     """Turn stored values back into the user's labels, booleans or integers."""
-    labels = data.labels[0]
     if labels is not None:
         categories = pd.Index(labels, tupleize_cols=False)
         return pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(np.intp), categories)

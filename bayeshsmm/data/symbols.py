@@ -1,6 +1,7 @@
 """Labels as plain Python values: their order, and how messages show them."""
 
 import itertools
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
@@ -10,6 +11,10 @@ import numpy as np
 import pandas as pd
 
 LARGEST_EXACT_INTEGER = 2**53
+#: What R, pandas, SQL and spreadsheets write for a missing value. "none" and "Na" are words.
+_LOOK_MISSING = {"", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT"}
+_LOOK_MISSING |= {"NULL", "null", "None"}
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
 def plain(value: Any) -> Any:
@@ -21,6 +26,40 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(plain, value))
     return value
+
+
+def tidied(label: Any, form: Any = "NFC") -> Any:
+    """Return a label without stray spaces and in one Unicode form."""
+    if not isinstance(label, str):
+        return label
+    return " ".join(unicodedata.normalize(form, label).translate(_INVISIBLE).split())
+
+
+def spelling(label: Any) -> Any:
+    """Return what two ways of typing the same label have in common."""
+    return tidied(label, "NFKC")
+
+
+def merged_spellings(labels: Iterable[Any]) -> tuple[Any, ...]:
+    """Return one tidy label for each spelling, in the order given."""
+    first: dict[Any, Any] = {}
+    for label in labels:
+        first.setdefault(spelling(label), tidied(label))
+    return tuple(first.values())
+
+
+def doubtful(labels: Iterable[Any]) -> tuple[Any, str] | None:
+    """Return a label that may be a slip and not a value of its own, and why."""
+    seen: dict[str, Any] = {}
+    for label in labels:
+        if not isinstance(label, str):
+            continue
+        if spelling(label) in _LOOK_MISSING:
+            return label, "looks like a missing value. Replace it with None or NaN"
+        other = seen.setdefault(spelling(label).casefold(), label)
+        if spelling(other) != spelling(label):
+            return label, f"differs from {shown(other)} only in case. Use one, as str.lower() does"
+    return None
 
 
 def is_number(value: Any) -> bool:

@@ -1,6 +1,5 @@
-"""Checking that dated rows are consecutive steps of one clock."""
+"""Checking that labelled rows are consecutive steps of one clock."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,22 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayeshsmm.data import remedies
+from bayeshsmm.data.clocks import TIME_INDEXES, following, readings
 from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.symbols import shown
 
-_TIME_INDEXES = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DAYS_PER_MONTH = 365.25 / 12
 _RARE_CALENDARS = ("SMS", "SME", "bh")  # Half months and business hours.
-_REMEDIES = (
-    "Rows are read as consecutive, equal steps. Sort them with sort_index(), make skipped times "
-    "missing values with asfreq(), split stacked sequences with groupby, or drop the index with "
-    "reset_index(drop=True) if the rows are the steps."
-)
 
 
 def check_time_index(layout: Layout) -> None:
-    """Refuse an index of times that is unsorted, repeats or skips within a sequence."""
+    """Refuse an index of times or steps that is unsorted, repeats or skips within a sequence."""
     given = layout.given_index
     if given is None:
         return
@@ -42,83 +36,166 @@ def check_time_index(layout: Layout) -> None:
     shared = all(getattr(index, "freq", None) == frequency for index in indexes)
     if frequency and frequency.n > 0 and shared and not isinstance(indexes[0], pd.PeriodIndex):
         return
-    for level in range(layout.row_labels.nlevels):
-        times = _as_times(layout.row_labels.get_level_values(level))
-        if times is not None:
-            _check_steps(times, layout)
+    labels = layout.row_labels
+    if labels.nlevels == 1 and labels.dtype.kind in "iuf":
+        _check_numbers(labels, layout)
+    for level in range(labels.nlevels):
+        _check_times(labels.get_level_values(level), layout)
 
 
-def _as_times(index: pd.Index) -> Any:
-    if isinstance(index, _TIME_INDEXES):
-        return index
-    if isinstance(index, pd.CategoricalIndex):
-        return _as_times(pd.Index(np.asarray(index)))
-    if index.dtype.kind not in "OUM":
+def check_continues(before: pd.Index, after: pd.Index, what: str) -> None:
+    """Refuse labels that do not come next. Rows that only count from 0 claim no time."""
+    if not len(before) or after.equals(pd.RangeIndex(len(after))):
+        return
+    fault: Any = None
+    if before.dtype.kind in "iuf" and after.dtype.kind in "iuf":
+        expected = following(before[-10:], len(after))
+        if expected is not None and len(before) > 1:
+            wrong = np.abs(after - expected) > 0.25 * abs(expected[0] - before[-1])
+            fault = _misplaced(after, expected, wrong)
+        elif expected is not None and after[0] <= before[-1]:
+            fault = f"{shown(after[0])} is not later than {shown(before[-1])}"
+    else:
+        faults = [_dated_fault(a, b) for a in readings(before) for b in readings(after)]
+        fault = all(faults) and next(iter(faults), None)
+    if fault:
+        raise ValueError(
+            f"{what} must continue the data, which end at {shown(before[-1])}, but {fault}. Give "
+            "the rows of the steps that come next, with NaN for any that were not observed. To "
+            "match rows by position, drop their index with reset_index(drop=True)."
+        )
+
+
+def _misplaced(found: pd.Index, expected: Any, wrong: NDArray[np.bool_]) -> str | None:
+    t = int(np.argmax(wrong))
+    if not wrong[t]:
         return None
-    first = index[0]
-    written = isinstance(first, str) and _ISO_DATE.match(first)
-    if not written and not hasattr(first, "toordinal"):
-        return None
-    for utc in (False, True):  # Offsets that change with the season only parse as UTC.
-        try:
-            return pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601", utc=utc))
-        except (ValueError, TypeError):
-            continue
+    move = "skips" if found[t] > expected[t] else "goes back"
+    return f"row {t} {move} to {shown(found[t])}, and should be {shown(expected[t])}"
+
+
+def _dated_fault(before: Any, after: Any) -> str | None:
+    if type(before) is not type(after):
+        if isinstance(before, pd.TimedeltaIndex) or isinstance(after, pd.TimedeltaIndex):
+            return "one counts from a date and the other does not"
+        before, after = (
+            x.to_period(y.freq) if isinstance(x, pd.DatetimeIndex) else x
+            for x, y in [(before, after), (after, before)]
+        )
+    if isinstance(before, pd.DatetimeIndex):
+        if (before.tz is None) != (after.tz is None):
+            return "only one of them has a time zone"
+        after = after if before.tz is None else after.tz_convert(before.tz)
+    expected = following(before[-10:], len(after))
+    wrong = None if expected is None else np.asarray(after != expected)
+    if wrong is not None and (before.freq is not None or not wrong.any()):
+        return _misplaced(after, expected, wrong)
+    seam = before[-10:].append(after)
+    try:
+        _check_steps(seam, Layout(ends=np.array([len(seam)])), written=False)
+    except ValueError:
+        return f"its rows run from {shown(after[0])} to {shown(after[-1])}"
     return None
 
 
-def _check_steps(times: Any, layout: Layout) -> None:
+def _inside(layout: Layout) -> NDArray[np.bool_]:
+    """The steps from row to row that do not cross into a new sequence."""
+    inside = np.ones(layout.ends[-1] - 1, dtype=bool)
+    inside[layout.ends[:-1] - 1] = False
+    return inside
+
+
+def _check_numbers(labels: pd.Index, layout: Layout) -> None:
+    """Numbers may be the rows' places in some table, so sorting and grouping must get past."""
+    numbers, inside = labels.to_numpy(np.float64, na_value=np.nan), _inside(layout)
+    steps = np.diff(numbers)[inside]
+    if not steps.any() or np.isnan(steps).any():
+        return
+    row = np.flatnonzero(inside) + 1
+    ordered, whole = steps.min() > 0 or steps.max() < 0, labels.dtype.kind != "f"
+    if ordered and not (whole and labels.is_unique and np.ptp(numbers) == len(numbers) - 1):
+        usual = np.sort(np.abs(steps))[(len(steps) - 1) // 2]
+        wrong = np.abs(np.abs(steps) - usual) > (0 if whole else usual / 4)
+        if wrong.any():
+            _refuse("skips or changes its step", labels, row[wrong][0], layout, remedies.DROPPED)
+    if labels.name is not None and steps.max() < 0 and numbers.min() > 1:
+        _refuse("is not sorted", labels, row[0], layout, remedies.UNSORTED)
+    if labels.name is not None and not ordered:
+        repeats = layout.index.duplicated()
+        if repeats.any():
+            _refuse("repeats a time", labels, int(np.argmax(repeats)), layout, remedies.REPEATED)
+
+
+def _check_times(labels: pd.Index, layout: Layout) -> None:
+    """Dates that can be read in several ways pass if one reading is regular."""
+    errors = []
+    for times in readings(labels):
+        try:
+            return _check_steps(times, layout, written=not isinstance(labels, TIME_INDEXES))
+        except ValueError as error:
+            steps = np.abs(np.diff(times.asi8))
+            errors.append((len(np.unique(steps)), error))
+    if errors:
+        raise min(errors, key=lambda each: each[0])[1]
+
+
+def _refuse(fault: str, times: Any, t: int, layout: Layout, remedy: str) -> None:
+    raise ValueError(
+        f"The time index {fault}: {layout.locate(t)} follows {shown(times[t - 1])}. Rows are read "
+        f"as consecutive, equal steps. {remedy}"
+    )
+
+
+def _check_steps(times: Any, layout: Layout, written: bool) -> None:
     if times.hasnans:
         place = layout.locate(int(np.argmax(times.isna())))
-        raise ValueError(f"The time index has no time at {place}. {_REMEDIES}")
-    inside = np.ones(len(times) - 1, dtype=bool)  # Steps that do not cross into a new sequence.
-    inside[layout.ends[:-1] - 1] = False
+        raise ValueError(f"The time index has no time at {place}. Fill it in, or drop the row.")
+    inside = _inside(layout)
     steps = np.diff(times.asi8)[inside]
     if not steps.size:
         return
     if steps.min() < 0:
-        fault, wrong = "is not sorted", steps < 0
+        fault, wrong, remedy = "is not sorted", steps < 0, remedies.UNSORTED
     elif steps.min() == 0:
-        fault, wrong = "repeats a time", steps == 0
+        fault, wrong, remedy = "repeats a time", steps == 0, remedies.REPEATED
     elif _constant(steps):
         return
     else:
-        if isinstance(times, pd.PeriodIndex):
-            dates = times.to_timestamp()
-        else:
-            dates = times if isinstance(times, pd.DatetimeIndex) else None
-        clocks = [steps]
-        if dates is not None:
-            clocks.extend(_calendar_steps(dates, inside))
-            if any(map(_constant, clocks)) or _follow_a_rare_calendar(dates, layout):
+        dates = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+        clocks = {"elapsed": steps}
+        if isinstance(dates, pd.DatetimeIndex):
+            clocks.update(_calendar_steps(dates, inside))
+            if any(map(_constant, clocks.values())) or _follow_a_rare_calendar(dates, layout):
                 return
         # The clock that explains most steps points at the real gap, not at a short month.
-        misfits = [clock != np.sort(clock)[(len(clock) - 1) // 2] for clock in clocks]
-        fault, wrong = "skips or changes its step", min(misfits, key=np.count_nonzero)
+        usual = {name: np.sort(clock)[(len(clock) - 1) // 2] for name, clock in clocks.items()}
+        best = min(clocks, key=lambda name: np.count_nonzero(clocks[name] != usual[name]))
+        fault, wrong = "skips or changes its step", clocks[best] != usual[best]
+        remedy = remedies.for_skips(times, best, clocks[best], usual[best])
     t = int(np.flatnonzero(inside)[np.argmax(wrong)]) + 1
-    raise ValueError(
-        f"The time index {fault}: {layout.locate(t)} follows {shown(times[t - 1])}. {_REMEDIES}"
-    )
+    _refuse(fault, times, t, layout, remedies.WRITTEN * written + remedy)
 
 
 def _constant(steps: NDArray[np.integer]) -> bool:
     return bool(steps.min() == steps.max())
 
 
-def _calendar_steps(dates: pd.DatetimeIndex, inside: NDArray[np.bool_]) -> Iterator[np.ndarray]:
+def _calendar_steps(
+    dates: pd.DatetimeIndex, inside: NDArray[np.bool_]
+) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the steps by each calendar that the dates could follow."""
     local = dates.tz_localize(None).to_numpy()
     elapsed = np.diff(local)[inside]
     if elapsed.min() > np.timedelta64(1, "h"):  # Longer steps ignore daylight saving.
-        yield elapsed.astype(np.int64)
+        yield "local", elapsed.astype(np.int64)
     days = local.astype("datetime64[D]")
     day_steps = np.diff(days)[inside].astype(np.int64)
     if day_steps.min() == 1 and np.is_busday(days).all() and _constant((local - days).view("i8")):
-        yield np.busday_count(days[:-1], days[1:])[inside]
+        yield "business", np.busday_count(days[:-1], days[1:])[inside]
     months = np.diff(local.astype("datetime64[M]"))[inside].astype(np.int64)
     # A week's slack admits month ends, last business days and third Fridays alike.
     if months.min() > 0 and np.abs(day_steps - months * _DAYS_PER_MONTH).max() <= 7:
-        yield months
+        yield "months", months
 
 
 def _follow_a_rare_calendar(dates: pd.DatetimeIndex, layout: Layout) -> bool:

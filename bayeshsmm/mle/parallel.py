@@ -44,8 +44,12 @@ class Pool:
             import joblib
 
             prefer = "threads" if self._threads else "processes"
+            streams = joblib.parallel.get_active_backend()[0].supports_return_generator
             run = joblib.Parallel(
-                self.n_jobs, return_as="generator", prefer=prefer, max_nbytes=None
+                self.n_jobs,
+                return_as="generator" if streams else "list",
+                prefer=prefer,
+                max_nbytes=None,
             )
             yield from run(joblib.delayed(function)(*task) for task in tasks)
 

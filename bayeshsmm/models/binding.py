@@ -38,6 +38,7 @@ class Sample:
             whole.labels,
             whole.columns,
             whole.boolean_columns,
+            whole.declared,
             ends=whole.ends[first:stop] - rows.start,
             keys=None if whole.keys is None else whole.keys[first:stop],
         )

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bayeshsmm import engine
 from bayeshsmm.data import Sequences
-from bayeshsmm.data.symbols import as_labels, label_index
+from bayeshsmm.data.symbols import as_labels, doubtful, label_index
 from bayeshsmm.families import Emission
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
@@ -54,8 +54,8 @@ class HiddenModel(HiddenTheory, Forecasting):
         return split(emissions.decode(draws)), split(as_labels(self.structure.states, path))
 
     def _by_state(self, likelihood: Likelihood, table: Array) -> pd.DataFrame:
-        states = label_index(self.structure.states, "state")
-        return pd.DataFrame(table, likelihood.sample.sequences.index, states, copy=False)
+        states, rows = label_index(self.structure.states, "state"), likelihood.sample.sequences
+        return pd.DataFrame(table[rows.table_order], rows.table_index, states, copy=False)
 
     def filter(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
@@ -79,8 +79,10 @@ class HiddenModel(HiddenTheory, Forecasting):
         """A most probable path of states, and log P(path, data) summed over the sequences."""
         likelihood, params = self.bind(data, known_states, covariates)
         path, scores = likelihood.best_path(params)
-        labels, index = as_labels(self.structure.states, path), likelihood.sample.sequences.index
-        return pd.Series(labels, index, name="state", copy=False), float(scores.sum())
+        states, rows = self.structure.states, likelihood.sample.sequences
+        labels = as_labels(states, path[rows.table_order])
+        labels = pd.Categorical(labels, states) if doubtful(states) else labels
+        return pd.Series(labels, rows.table_index, name="state", copy=False), float(scores.sum())
 
     def sample_states(
         self,
@@ -100,8 +102,8 @@ class HiddenModel(HiddenTheory, Forecasting):
         filtered, arguments = likelihood.filtered(params, messages=True)
         likelihood.require_possible(params, filtered.running)
         paths = engine.sample_paths(*arguments, filtered, draws, np.random.default_rng(random_seed))
-        labels = as_labels(self.structure.states, paths)
-        return xr.DataArray(labels, time_coords(sequences.index), ("draw", "time"), "state")
+        labels = as_labels(self.structure.states, paths[:, sequences.table_order])
+        return xr.DataArray(labels, time_coords(sequences.table_index), ("draw", "time"), "state")
 
     def track(
         self, data: Any = None, *, known_states: Any = None, covariates: Any = None
@@ -156,7 +158,7 @@ def time_coords(index: pd.Index) -> "xr.Coordinates":
     if not isinstance(index, pd.MultiIndex):
         return xr.Coordinates({"time": ("time", index.rename(None))})
     names = [
-        str(name) if name not in (None, "time") else f"level_{k}"
+        str(name) if name not in (None, "time", "draw", "state", "next_state") else f"level_{k}"
         for k, name in enumerate(index.names)
     ]
     return xr.Coordinates.from_pandas_multiindex(index.set_names(names), "time")

@@ -96,7 +96,16 @@ def test_numbers_stored_as_text_do_not_become_a_factor_unasked():
     table = pd.DataFrame({"dose": ["1.5", "2", "n/a", "2"]})
     with pytest.raises(ValueError, match="stored as text, along with 'n/a'"):
         Design("~ dose").coded(table)
-    assert len(Design("~ C(dose)").coded(table).terms) == 3
+    assert len(Design("~ C(dose)").coded(table.astype("category")).terms) == 3
+
+
+def test_levels_are_read_as_labels_are():
+    table = pd.DataFrame({"site": ["north", "south ", "south", " north"]})
+    design = Design("~ site").coded(table)
+    assert design.matrix(table)[:, 1].tolist() == [0, 1, 1, 0]
+    for odd in ("North", "NA"):
+        with pytest.raises(ValueError, match=f"level '{odd}'|from '{odd}'"):
+            Design("~ site").coded(pd.DataFrame({"site": ["north", "south", odd]}))
 
 
 def test_a_column_may_share_its_name_with_a_function():

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from Bio.Seq import Seq
-from Bio.SeqRecord import SeqRecord
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -30,7 +29,7 @@ GAPPED = [1.0, NAN, 2.0, 4.0]
         np.array([1, None, 2, 4], dtype=object),
         np.ma.masked_equal([1, -999, 2, 4], -999),
         np.ma.masked_invalid([[1], [np.inf], [2], [4]]),
-        pd.Series(GAPPED, index=[5, 6, 9, 10]),
+        pd.Series(GAPPED, index=[9, 5, 6, 10]),
         pd.Series(GAPPED, dtype="Int8"),
         pd.Series(GAPPED, dtype="Float32"),
         pd.Series(GAPPED, dtype="Sparse[float]"),
@@ -57,8 +56,6 @@ def test_numbers_read_the_same_however_they_are_held(data):
     [
         "GATG",
         b"GATG",
-        Seq("GATG"),
-        SeqRecord(Seq("GATG")),
         list("GATG"),
         iter("GATG"),
         np.array(list("GATG")),

@@ -1,13 +1,17 @@
 """Forecasts of states, observations and the present stay, averaged over sets of values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayeshsmm.data import Sequences, read_covariates
-from bayeshsmm.data.symbols import label_index, listed
+from bayeshsmm.data.clocks import following
+from bayeshsmm.data.containers import GROUPBY, unstacked
+from bayeshsmm.data.covariates import as_table
+from bayeshsmm.data.symbols import label_index, listed, shown
+from bayeshsmm.data.time_index import check_continues
 from bayeshsmm.families import NUMPY, emission
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.emissions import EmissionPart
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _OPERATIONS_PER_CELL = 40
+#: So many labels tell a sequence's step.
+_RECENT = 10
 
 
 class Present(NamedTuple):
@@ -56,14 +62,19 @@ def forecast_mixture(
         raise ValueError("The models differ in kind or states. Make them with with_params.")
     if sequences.lengths.min() < structure.order:
         raise ValueError(f"A forecast at this order needs {structure.order} points per sequence.")
-    request = Request(structure, horizon, prob, future_covariates, sequences.keys, len(models))
+    labels = sequences.row_labels
+    recent = [
+        labels[max(begin, end - _RECENT) : end]
+        for begin, end in zip(sequences.starts, sequences.ends, strict=True)
+    ]
+    request = Request(
+        structure, horizon, prob, future_covariates, sequences.keys, recent, len(models)
+    )
     likelihood = continued(structure, sample, horizon, request.future)
     request.check_work(likelihood.tables(model.values())[1].ages)
     last = _last_symbols(structure, sequences)
     for other in models:
-        params = (
-            other.values() if model is models[0] else model.with_params(**other.params).values()
-        )
+        params = (other if model is models[0] else other.read(sample)[0]).values()
         sweep = Sweep(likelihood.copy(), params, messages=True)
         presents = [
             Present(
@@ -72,11 +83,7 @@ def forecast_mixture(
             for at in sweep.spans
         ]
         request.add(params, presents, last)
-    labels = sequences.row_labels
-    return request.result(
-        labels[max(begin, end - 10) : end]
-        for begin, end in zip(sequences.starts, sequences.ends, strict=True)
-    )
+    return request.result()
 
 
 def symbol_codes(part: EmissionPart, sequences: Sequences) -> Array:
@@ -105,18 +112,20 @@ class Request:
         prob: float,
         future_covariates: Any,
         keys: pd.Index | None,
+        recent: list[pd.Index],
         models: int = 1,
     ) -> None:
+        """`recent` holds the last few labels of each sequence."""
         if not 0 < prob < 1:
             raise ValueError(f"prob must lie between 0 and 1, such as 0.95, but is {prob!r}.")
         self.parts = structure.emissions.parts if structure.emissions else []
         count, rows = 1 if keys is None else len(keys), len(structure.states) ** structure.order
         widest = max([1, *(_table_size(part) for part in self.parts)])
         self.horizon = checked_horizon(horizon, rows * max(count * models, widest), least=1)
-        self.structure, self.prob, self.keys = structure, prob, keys
+        self.structure, self.prob, self.keys, self.recent = structure, prob, keys, recent
         windows = len(structure.stays.state) if structure.stays else rows
         self._work_per_age = horizon * windows * (_OPERATIONS_PER_CELL + widest)
-        self.future = _read_future(structure, future_covariates, keys, horizon)
+        self.future = _read_future(structure, future_covariates, keys, recent, horizon)
         designs = structure.designs_of(emissions=True)
         self._matrices = {name: design.matrix(self.future) for name, design in designs.items()}
         self._states: list[Array] = []  # [sequences, H, S] for each set of values
@@ -157,8 +166,7 @@ class Request:
                     law = np.einsum("nhs,nhsa->nha", states, probs[:, :, :, 0])
                 self._symbols[part.column] = self._symbols.get(part.column, 0.0) + law
 
-    def result(self, recent_labels: Iterable[pd.Index]) -> "xr.Dataset":
-        """`recent_labels` are the last few of each sequence's index."""
+    def result(self) -> "xr.Dataset":
         import xarray as xr
 
         states, models = np.array(self._states), len(self._states)
@@ -195,7 +203,7 @@ class Request:
             "stay_continues": (along, staying[:, 1:].sum(2)),
         }
         forecast = xr.Dataset(variables, coords, {"prob": self.prob})
-        times = [following(labels, self.horizon) for labels in recent_labels]
+        times = [following(labels, self.horizon) for labels in self.recent]
         if self.keys is None:
             forecast = forecast.isel(sequence=0)
             return forecast if times[0] is None else forecast.assign_coords(time=("step", times[0]))
@@ -226,7 +234,7 @@ def _after_symbols(presents: list[Present], probs: Array, last: Array) -> Array:
 
 
 def _read_future(
-    structure: Structure, given: Any, keys: pd.Index | None, horizon: int
+    structure: Structure, given: Any, keys: pd.Index | None, recent: list[pd.Index], horizon: int
 ) -> pd.DataFrame | None:
     variables = [name for design in structure.designs.values() for name in design.variables]
     if given is not None and not structure.designs:
@@ -238,34 +246,31 @@ def _read_future(
         )
     if not structure.designs:
         return None
-    count = 1 if keys is None else len(keys)
-    if isinstance(given, pd.DataFrame) and len(given) == horizon:
+    count, given = len(recent), as_table(given)
+    given = given if keys is None else unstacked(given)
+    if isinstance(given, pd.DataFrame | pd.Series) and len(given) == horizon:
         given = [given] * count  # one future for all the sequences
-    elif keys is not None and hasattr(given, "groups"):
-        given = dict(iter(given))
+    elif keys is not None and isinstance(given, GROUPBY):
+        given = {key: _last_level(table) for key, table in given}
     if isinstance(given, dict) and keys is not None:
         absent = [key for key in keys if key not in given]
         if absent:
             raise ValueError(f"future_covariates has no table for the sequences {listed(absent)}.")
         given = [given[key] for key in keys]
     try:
-        return read_covariates(given, None, variables, [horizon] * count)
+        future = read_covariates(given, None, variables, [horizon] * count)
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"Cannot read future_covariates, which need {horizon} rows per sequence. {error}"
         ) from None
+    for number, table in enumerate(given if isinstance(given, list | tuple) else []):
+        index = as_table(table).index
+        # The numbers of a long table's rows are not times.
+        if keys is None or index.name is not None or index.dtype.kind not in "iu":
+            which = "" if keys is None else f" for sequence {shown(keys[number])}"
+            check_continues(recent[number], index, f"future_covariates{which}")
+    return future
 
 
-def following(labels: pd.Index, horizon: int) -> Any:
-    """The labels that continue an index, or None if it has no regular step."""
-    if not len(labels):
-        return None
-    if isinstance(labels, pd.PeriodIndex):
-        return pd.period_range(labels[-1] + 1, periods=horizon)
-    if isinstance(labels, pd.DatetimeIndex):
-        frequency = labels.freq or pd.DatetimeIndex(labels, freq="infer").freq
-        return frequency and pd.date_range(labels[-1], periods=horizon + 1, freq=frequency)[1:]
-    if labels.dtype.kind not in "iumf":
-        return None
-    steps = np.unique(np.diff(labels)) if len(labels) > 1 else [1] * (labels.dtype.kind == "i")
-    return labels[-1] + steps[0] * np.arange(1, horizon + 1) if len(steps) == 1 else None
+def _last_level(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(table.index.get_level_values(-1))

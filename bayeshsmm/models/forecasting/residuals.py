@@ -27,10 +27,11 @@ def residuals(
     find = _of_states if structure.emissions is None else _of_emissions
     scores = special.ndtri(np.clip(find(structure, params, sample, rng), _SMALLEST, 1 - _SMALLEST))
     family: Any = structure.emissions and structure.emissions.family
+    index, scores = sample.sequences.table_index, scores[:, sample.sequences.table_order]
     if family is None or not family.vector:
-        return pd.Series(scores[0], sample.sequences.index, name="residual")
+        return pd.Series(scores[0], index, name="residual")
     columns = label_index(family.columns or range(len(scores)))
-    return pd.DataFrame(scores.T, sample.sequences.index, columns)
+    return pd.DataFrame(scores.T, index, columns)
 
 
 def _of_emissions(

@@ -31,6 +31,7 @@ def continued(
         sequences.labels,
         sequences.columns,
         sequences.boolean_columns,
+        sequences.declared,
         ends=sequences.ends + steps * np.arange(1, count + 1),
         keys=sequences.keys,
     )

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayeshsmm.data.layout import Layout
+from bayeshsmm.data.clocks import following
 from bayeshsmm.data.symbols import label_index
-from bayeshsmm.data.time_index import check_time_index
+from bayeshsmm.data.time_index import check_continues
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.emission.symbols import words
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import Sample, chain_layout, covariate_rows
-from bayeshsmm.models.forecasting.forecast import Present, Request, following, symbol_codes
+from bayeshsmm.models.forecasting.forecast import Present, Request, symbol_codes
 from bayeshsmm.models.forecasting.recursions import Hazards, advance, hazards_of
 from bayeshsmm.models.likelihood import grid_for, numeric_chain, quietly
 from bayeshsmm.models.model import Model
@@ -98,7 +98,10 @@ class Tracker:
         if len(sequences.ends) > 1:
             raise ValueError("A tracker follows one sequence. Make one for each.")
         index = sequences.row_labels
-        if sequences.given_index is None:
+        if sequences.given_index is None and isinstance(covariates, pd.DataFrame):
+            check_continues(self._labels, covariates.index, "The covariates of an update")
+        check_continues(self._labels, index, "An update")
+        if index.equals(pd.RangeIndex(len(index))):
             ahead = following(self._labels, len(index))
             index = index + self.n_points if ahead is None else pd.Index(ahead)
         labels = self._joined_labels(index)
@@ -122,7 +125,7 @@ class Tracker:
     ) -> "xr.Dataset":
         """The model's `forecast` from the data so far."""
         now, structure = self._started(), self.model.structure
-        request = Request(structure, horizon, prob, future_covariates, None)
+        request = Request(structure, horizon, prob, future_covariates, None, [self._labels])
         rows = None if now.recent is None else pd.concat([now.recent, request.future], join="inner")
         # No stay that is alive reaches a bounding tail, so the ages carry over to longer tables.
         tables = self._tables(now.tables, rows, now.points + horizon)
@@ -131,7 +134,7 @@ class Tracker:
         laws = _laws(tables, now.points, min(now.points, now.tables.ages + 1), horizon)
         last = {column: codes[None] for column, codes in self._symbols.items()}
         request.add(self.model.values(), [Present(tables.bounds[0], laws, ages)], last)
-        return request.result([self._labels])
+        return request.result()
 
     def _as_sequence(self, data: Any) -> Any:
         """A single observation as a sequence of one."""
@@ -143,25 +146,21 @@ class Tracker:
             return [data] if single or getattr(data, "ndim", 1) == 0 else data
         if isinstance(data, pd.Series | Mapping) and not any(np.ndim(data[k]) for k in data.keys()):  # noqa: SIM118
             row = pd.DataFrame([dict(data)], [getattr(data, "name", None)])
-            return row.set_axis([self.n_points]) if row.index[0] is None else row
+            return row.reset_index(drop=True) if row.index[0] is None else row
         flat = isinstance(data, list | tuple | np.ndarray) and len(data) and not np.ndim(data[0])
         return [list(data)] if flat and len(family.columns or family.channels) > 1 else data
 
     def _joined_labels(self, index: pd.Index) -> pd.Index:
-        """The last few labels. Times that skip or repeat between updates are refused."""
+        """The last few labels, with their calendar if they have one."""
         before = self._labels
-        if not len(before) or before.dtype != index.dtype:
+        if not len(before) or before.dtype.kind != index.dtype.kind:
             return index[-10:]
-        seam, frequency = before.append(index[:10]), getattr(before, "freq", None)
-        if (
-            isinstance(before, pd.DatetimeIndex)
-            and frequency
-            and before[-1] + frequency == index[0]
-        ):
-            whole = pd.date_range(before[0], periods=len(seam), freq=frequency, unit=before.unit)
-            seam = whole if whole.equals(seam) else seam
-        check_time_index(Layout(ends=np.array([len(seam)]), given_index=seam))
-        return index[-10:] if len(index) > 10 else seam[-10:]
+        ahead = following(before, len(index)) if getattr(before, "freq", None) else None
+        if isinstance(ahead, pd.DatetimeIndex):
+            return pd.date_range(
+                end=ahead[-1], periods=min(len(before) + len(index), 10), freq=ahead.freq
+            )
+        return before.append(index)[-10:]
 
     @quietly
     def _densities(self, model: Model, sample: Sample) -> tuple[Array, dict[int, Array]]:

@@ -1,5 +1,6 @@
 """Plots that check a fit: the search, the spells and the residuals."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,7 @@ def plot_residuals(
     """
     methods = canvas.by_method(results)
     sample = sample_for(next(iter(methods.values())), data, known_states, covariates)
+    sample = replace(sample, sequences=replace(sample.sequences, grouping=None))  # in time order
     sequences, seed = sample.sequences, np.random.default_rng(random_seed).integers(2**63)
     tables = {
         method: pd.DataFrame(central_model(result).residuals(sample, seed))

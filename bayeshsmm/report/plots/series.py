@@ -1,5 +1,6 @@
 """The data on their own time axis, with the decoded states and their probabilities."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,9 @@ def one_sequence(sample: Sample, key: Any) -> tuple[Sample, pd.Index, str]:
         number = keys.index(key)
     index = sequences.row_labels[sequences.starts[number] : sequences.ends[number]]
     among = f" (one of {len(keys):,})" if len(keys) > 1 else ""
-    return sample.part(number, number + 1), index, f"sequence {canvas.text(keys[number])}{among}"
+    part = sample.part(number, number + 1)
+    part = replace(part, sequences=replace(part.sequences, given_index=index))
+    return part, index, f"sequence {canvas.text(keys[number])}{among}"
 
 
 def data_columns(structure: Any, sequences: Sequences) -> list[tuple[Any, Array, Any]]:
