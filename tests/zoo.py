@@ -92,6 +92,16 @@ MODELS = {
         transition=JUMPS,
         initial=[0.5, 0.3, 0.2],
     ),
+    "HSMM-under-way": bh.HSMM(
+        sojourn=sojourn.NegativeBinomial(BY_PAIR, 4, by="transition"),
+        emission=THREE_LEVELS,
+        transition=JUMPS,
+        initial=[0.5, 0.3, 0.2],
+        first="under_way",
+    ),
+    "SemiMarkovChain-under-way": bh.SemiMarkovChain(
+        sojourn=SOJOURNS["Gamma"], initial=[0.3, 0.7], first="under_way"
+    ),
     "HMM": bh.HMM(emission=EMISSIONS["Normal"], transition=STEPS),
     "HMM-free": bh.HMM(emission=EMISSIONS["Poisson"], transition=STEPS, initial=[0.3, 0.7]),
     "SemiMarkovChain-by-transition": bh.SemiMarkovChain(

@@ -8,13 +8,13 @@ import pytensor.tensor as pt
 from pytensor.graph import Constant
 
 from bayeshsmm.bayes.chain import Drawn, SymbolicChain, law_of, single_steps
+from bayeshsmm.bayes.grid import LEAST
 from bayeshsmm.bayes.observations import as_numbers, squeezed
 from bayeshsmm.bayes.tensors import TENSORS, Wrap, floats
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample, bind
 from bayeshsmm.models.emissions import Points
-from bayeshsmm.models.parameter import Params
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +26,6 @@ class BoundProcess:
 
     model: Model
     sample: Sample  #: in the form that `as_numbers` gives
-    #: Values for the parameters that decide where a bounded law ends.
-    ends: Params
     wrap: Wrap
     tolerance: float
 
@@ -57,16 +55,18 @@ class BoundProcess:
         groups = matrices[varying[0]].shape[0] if varying else 1
         law = single_steps(groups, len(structure.states) ** structure.order)
         if structure.stays:
-            law = law_of(structure.stays, values, groups, self.ends)
-        least = max(law.at_least, 1 if binding.tally is None else binding.longest)
-        limits = [binding.longest, len(self.observed), least, self.tolerance]
+            law = law_of(structure.stays, values, groups)
+        least = 1 if binding.tally is None else binding.longest
+        limits = wrap(np.array([binding.longest, len(self.observed), least, self.tolerance], float))
+        if law.graph is not None and structure.stays.ends(values):  # type: ignore[union-attr]
+            limits = pt.maximum(limits, law.at_least * (np.arange(4) == LEAST))
         layout = binding.layout
         chain = SymbolicChain.new(
             law,
             values["transition"],
             values.get("initial"),
             layout._replace(**{k: wrap(x) for k, x in layout._asdict().items() if k != "start"}),
-            wrap(np.array(limits, float)),
+            limits,
             groups,
             list(map(wrap, binding.tally or ())),
         )

@@ -1,32 +1,41 @@
 """A model and its data as a PyMC model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
+from bayeshsmm.bayes import defaults
 from bayeshsmm.bayes import priors as laws
 from bayeshsmm.bayes.bound import BoundProcess
-from bayeshsmm.bayes.defaults import Belief, about_coefficients, beliefs
 from bayeshsmm.bayes.distribution import HiddenSemiMarkov
 from bayeshsmm.bayes.given_priors import check_names, given_prior, prior_classes
 from bayeshsmm.bayes.observations import OBSERVED, as_numbers, column_labels, time_labels
-from bayeshsmm.bayes.tensors import Wrap, constant, floats
-from bayeshsmm.families import Angle, Count, Covariance, Real, Simplex
+from bayeshsmm.bayes.posterior import stored
+from bayeshsmm.bayes.tensors import Wrap, check_precision, constant, floats
+from bayeshsmm.families import Covariance, Simplex
+from bayeshsmm.families.beliefs import Belief
 from bayeshsmm.families.family import brief
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.mle import fit_mle
+from bayeshsmm.mle import verdict
+from bayeshsmm.mle.bootstrap import seed_sequence
+from bayeshsmm.mle.maximum import Maximum, find_maximum
+from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.search import Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
-from bayeshsmm.models.likelihood import EXACT, quietly
+from bayeshsmm.models.likelihood import EXACT, Likelihood, quietly
+from bayeshsmm.models.model import Seed
 from bayeshsmm.models.parameter import Parameter, Params
+from bayeshsmm.models.structure import Structure
 
 
 @dataclass(frozen=True)
 class Built:
     model: pm.Model
+    structure: Structure
     priors: dict[str, laws.Prior]  #: for every parameter, sampled or not
     #: States with the same number have the same priors.
     classes: list[int]
@@ -34,11 +43,10 @@ class Built:
     @quietly
     def start(self, params: Params) -> Params:
         """The values of the random variables near given values of the parameters."""
-        found = {
-            k: v
-            for name, prior in self.priors.items()
-            for k, v in prior.start(params[name]).items()
-        }
+        found: Params = {}
+        for name, prior in self.priors.items():
+            others = [self.structure.siblings(name, params)] if prior.relative else []
+            found |= prior.start(params[name], *others)
         return {variable.name: found[variable.name] for variable in self.model.free_RVs}
 
 
@@ -53,7 +61,9 @@ def build_model(
     """A model and its data as an ordinary PyMC model, for `pm.sample` and all else in PyMC.
 
     The arguments are those of `fit_posterior`, which also finds starting points and aligns the
-    labels of the states. The observed variable is ``y``, and the parameters keep their names.
+    labels of the states. The start of the chain and the default priors are the ones that it
+    takes, so this too searches for the maximum of the likelihood. The observed variable is ``y``,
+    and the parameters keep their names.
 
     Examples
     --------
@@ -63,85 +73,102 @@ def build_model(
     ('state',)
     """
     model, sample = read(model, data, priors, known_states, covariates)
-    values = dict(model.params)
-    if any(
-        isinstance(p.constraint, Count) and p.free.any()
-        for p in model.structure.parameters.values()
-    ):
-        values = fit_mle(model, sample, random_seed=0, progressbar=False).model.values()
-    time = time_labels(sample.sequences)["time"]
-    return build(model, sample, priors or {}, values, constant, EXACT, time).model
+    best = None
+    if sample.observed.any():
+        found = rough_maximum(model, sample, 0, progressbar=False)
+        model, best = found.search.model, found.best.params if found.best.usable else None
+        for caution in found.cautions:
+            verdict.warn(caution)
+    time = time_labels(sample.sequences)["time"].to_index()
+    return build(model, sample, priors or {}, best, constant, EXACT, time).model
 
 
 def read(
     model: Model, data: Any, priors: Any, known_states: Any, covariates: Any
 ) -> tuple[Model, Sample]:
     """Check what a user gave."""
+    check_precision()
     if not isinstance(model, Model):
         raise TypeError(
             f"A model such as bh.HSMM(...) is needed, not {model!r:.60}. Sample a PyMC model of "
             "your own with pm.sample."
         )
     model, sample = model.read(data, known_states, covariates)
+    parameters = model.structure.parameters
     for name in model.unset:
-        if model.structure.parameters[name].fixed.any():
+        if parameters[name].fixed.any():
             raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
+    if len(set(map(stored, parameters))) < len(parameters):
+        raise ValueError('Two columns or states differ only in "/" and "_". Rename one.')
     check_names(model.structure, {} if priors is None else priors)
     return model, sample
+
+
+def rough_maximum(model: Model, sample: Sample, seed: Seed, progressbar: bool) -> Maximum:
+    """The search of `fit_mle`, to the precision that a posterior needs."""
+    settings = Settings(max_iter=2000, tol=1e-3, n_starts=None, search_anyway=True)
+    with Progress("Searching", 0, progressbar) as progress:
+        return find_maximum(model, sample, settings, seed_sequence(seed), progress)
 
 
 def build(
     model: Model,
     sample: Sample,
     priors: Mapping[str, Any],
-    values: Params,
+    best: Params | None,
     wrap: Wrap,
     tolerance: float,
     time: Any = None,
 ) -> Built:
-    """`values` are needed for whatever is not sampled."""
-    structure, entered, invariances = model.structure, {}, []
-    believed, columns = beliefs(structure, sample), column_labels(structure)
-    held: Params = {
-        name: values[name]
-        if isinstance(p.constraint, Count)
-        else np.where(p.free, p.default(), values.get(name, p.default()))
-        for name, p in structure.parameters.items()
-    }
-    with pm.Model(coords=structure.coords | columns, model=None) as built:
+    """`best` is the maximum of the likelihood, if it has one."""
+    structure, invariances, columns = model.structure, [], column_labels(model.structure)
+    believed, means = defaults.beliefs(defaults.Evidence(Likelihood(structure, sample), best))
+    entered: dict[str, laws.Prior] = {}
+    coords = {stored(dim): labels for dim, labels in (structure.coords | columns).items()}
+    with pm.Model(coords=coords, model=None) as built:
         built.add_coord("time", time, length=len(sample.sequences.values))
-        for name, parameter in structure.parameters.items():
+        for name in sorted(structure.parameters, key=lambda k: believed[k].relative is not None):
+            parameter, belief = _as_stored(structure.parameters[name]), believed[name]
+            held = np.where(
+                parameter.free, parameter.default(), model.params.get(name, parameter.default())
+            )
             if name in priors:
-                entered[name], invariance = given_prior(parameter, held[name], priors[name], wrap)
+                entered[name], invariance = given_prior(parameter, held, priors[name], wrap)
                 invariances.append(invariance)
-                continue
-            base = parameter.base or parameter
-            belief = believed[base.name]
-            if parameter.base is not None:
-                matrix = structure.designs[base.name].matrix(sample.covariates)
-                located = isinstance(base.constraint, Real | Angle) and name.startswith("emission_")
-                belief = about_coefficients(belief, located, matrix)
-            entered[name] = _default(parameter, held[name], belief, wrap)
-        ends = {
-            name: np.asarray(held.get(name, p.default()))[None]
-            for name, p in structure.natural.items()
-        }
-        process = BoundProcess(model, as_numbers(structure, sample), ends, wrap, tolerance)
+            elif not parameter.free.any():
+                entered[name] = _constant(parameter, held)
+            elif name in means:
+                centring = defaults.centring(parameter, means[name])
+                entered[name] = laws.coefficients(parameter, held, belief, centring, wrap)
+            elif belief.relative:
+                others = structure.siblings(name, {k: prior.value for k, prior in entered.items()})
+                entered[name] = laws.relative(parameter, held, belief, others, wrap)
+            else:
+                entered[name] = _default(parameter, held, belief, wrap)
+        entered = {name: entered[name] for name in structure.parameters}
+        process = BoundProcess(model, as_numbers(structure, sample), wrap, tolerance)
         inputs = [prior.value for prior in entered.values()]
         HiddenSemiMarkov.of_process(OBSERVED, process, inputs, process.observed, ("time", *columns))
-    return Built(built, entered, prior_classes(len(structure.states), invariances))
+    return Built(built, structure, entered, prior_classes(len(structure.states), invariances))
+
+
+def _as_stored(parameter: Parameter) -> Parameter:
+    coords = {stored(dim): labels for dim, labels in parameter.coords.items()}
+    return replace(parameter, name=stored(parameter.name), coords=coords)
+
+
+def _constant(parameter: Parameter, held: Array) -> laws.Prior:
+    # pm.Data refuses NaN, which marks the entries that play no part.
+    pm.Data(parameter.name, np.nan_to_num(held), dims=parameter.dims).set_value(np.array(held))
+    return laws.Prior(floats(held), f"held at {brief(np.asarray(held))}", lambda _: {})
 
 
 def _default(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) -> laws.Prior:
     constraint = parameter.constraint
-    if isinstance(constraint, Count) or not parameter.free.any():
-        value = floats(held)
-        laws.named(parameter, value)
-        return laws.Prior(value, f"held at {brief(np.asarray(held))}", lambda _: {})
     if isinstance(constraint, Covariance):
         return laws.covariance(parameter, held, belief, wrap)
     if isinstance(constraint, Simplex) and constraint.dims == ("duration",):
         return laws.hazards(parameter, held)
     if isinstance(constraint, Simplex):
-        return laws.dirichlet(parameter, held, 1.0, wrap)
+        return laws.dirichlet(parameter, held, laws.flat_weights(parameter), wrap)
     return laws.entrywise(parameter, held, belief, wrap)

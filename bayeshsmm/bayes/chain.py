@@ -41,16 +41,19 @@ def single_steps(groups: Array, rows: int) -> Law:
     return Law(None, [pt.zeros((groups, rows, 1)), floats(np.empty((2, rows, 0)))])
 
 
-def law_of(stays: Stays, values: Params, groups: Array, ends: Params) -> Law:
-    """The law of some families. `ends` are numbers that tell where the bounded ones end."""
-    support, bounded = stays.support(ends)
+def law_of(stays: Stays, values: Params, groups: Array) -> Law:
+    """The law of some families."""
+    ends, windows = stays.ends(values), len(stays.state)
+    support = pt.max(pt.stack([floats(end) for end in [1, *ends]]))
+    if len(ends) == len(stays.parts):
+        table = stays.log_pmf(
+            TENSORS, values, floats(pt.arange(1, pt.cast(support, "int64") + 1)), groups
+        )
+        return Law(None, [table, floats(np.empty((2, windows, 0)))])
     varying = any(values[n].type.shape[0] != 1 for p in stays.parts for n in p.names.values())
-    if bounded:
-        grid = engine.bounded_grid(len(stays.state), support)
-    elif stays.geometric and not varying:
-        grid = engine.geometric_grid(len(stays.state))
-    else:
+    if varying or not stays.geometric:
         return unbounded_law(lambda k: stays.log_pmf(TENSORS, values, k, groups), support)
+    grid = engine.geometric_grid(windows)
     return Law(None, [stays.log_table(TENSORS, values, grid, groups), floats(grid.tail_weights)])
 
 

@@ -15,7 +15,7 @@ from pytensor.graph import Variable
 
 from bayeshsmm.bayes.axes import Steps, family_values, varies
 from bayeshsmm.bayes.chain import Drawn
-from bayeshsmm.bayes.tensors import TENSORS, at_hand, floats, size_along
+from bayeshsmm.bayes.tensors import TENSORS, at_hand, floats, in_doubles, size_along
 from bayeshsmm.data import read_sequences
 from bayeshsmm.families import Covariance, Emission, emission
 from bayeshsmm.families.namespace import Array, is_symbolic
@@ -127,7 +127,8 @@ class _DistributionPart:
 
     def log_table(self, y: Array, ends: Array, inputs: list[Array]) -> Array:
         gap = pt.isnan(y).all(1) if self.vector else pt.isnan(y)
-        density = pm.logp(inputs[0], pt.cast(_filled(y, gap, 1.0)[:, None], inputs[0].dtype))
+        value = pt.cast(_filled(y, gap, 1.0)[:, None], inputs[0].dtype)
+        density = in_doubles(pm.logp(inputs[0], value), inputs[0])
         return pt.broadcast_to(pt.where(gap[:, None], 0.0, density), (y.shape[0], self._states)).T
 
     def draw(self, seed: Array, path: Array, ends: Array, inputs: list[Array]) -> Array:

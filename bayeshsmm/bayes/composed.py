@@ -28,8 +28,8 @@ from bayeshsmm.bayes.chain import (
 )
 from bayeshsmm.bayes.components import Components, is_distribution
 from bayeshsmm.bayes.op import Form
-from bayeshsmm.bayes.tensors import at_hand, floats, size_along
-from bayeshsmm.families import Count, Emission, Sojourn
+from bayeshsmm.bayes.tensors import at_hand, floats, in_doubles, size_along
+from bayeshsmm.families import Emission, Sojourn
 from bayeshsmm.families.constraints import SUM_TOLERANCE
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.families.sojourn import Nonparametric
@@ -84,6 +84,7 @@ def compose(
     transition: Any,
     sojourn: Any,
     initial: Any,
+    first: str | None,
     shift: int | None,
     size: Any,
     lengths: Any,
@@ -100,6 +101,10 @@ def compose(
             f'initial must be "stationary" or a vector of probabilities, not {initial!r}. To '
             "estimate it, pass a pm.Dirichlet variable."
         )
+    if first not in (None, "complete", "under_way") or (first and (stationary or sojourn is None)):
+        raise ValueError(
+            'first is "complete" or "under_way", and needs a sojourn and a vector initial.'
+        )
     allowed = _allowed_jumps(transition, sojourn is None, initial if stationary else "free")
     values = {"transition": with_leading_axis("transition", transition, (states, states))}
     if not stationary:
@@ -114,12 +119,13 @@ def compose(
         values["sojourn"] = with_leading_axis("sojourn", pt.zeros_like(sojourn), (states,))
     group, count, values = _grouped(values, steps, sojourn is not None and stays is None)
     if stays:
-        law = law_of(stays, values, count, _ends(stays, values))
+        law = law_of(stays, values, count)
     elif sojourn is None:
         law = single_steps(count, states)
     else:
         law = _law_of_distribution(sojourn, shift, count, states)
-    layout = _layout(steps, stays, states, group, engine.STATIONARY if stationary else engine.FRESH)
+    start = engine.UNDER_WAY if first == "under_way" else engine.FRESH
+    layout = _layout(steps, stays, states, group, engine.STATIONARY if stationary else start)
     limits = floats([steps.lengths.max(), steps.size, law.at_least, EXACT])
     chain = SymbolicChain.new(
         law, values["transition"], values.get("initial"), layout, limits, count
@@ -208,27 +214,11 @@ def _grouped(values: Params, steps: Steps, opaque: bool) -> tuple[Array | None, 
     return positions[finest], varying[finest].shape[0], values | refined
 
 
-def _ends(stays: Stays, values: Params) -> Params:
-    """Arrays shaped like the stays' parameters, with the values of the whole numbers."""
-    ends = {}
-    for part in stays.parts:
-        for local, name in part.names.items():
-            ends[name] = np.ones((1, *values[name].type.shape[1:]))
-            if isinstance(part.family.parameters[local], Count):
-                given = floats(part.family.given[local])
-                if not isinstance(given, Constant):
-                    raise ValueError(
-                        f"{local} must be given as numbers. For a table, pass its pmf."
-                    )
-                ends[name] *= np.nanmax(given.data)
-    return ends
-
-
 def _law_of_distribution(dist: Array, shift: Any, groups: Array, states: int) -> Law:
     check_dist_not_registered(dist)
 
     def log_pmf(lengths: Array) -> Array:
-        return pm.logp(dist, pt.cast(lengths - shift, "int64"))
+        return in_doubles(pm.logp(dist, pt.cast(lengths - shift, "int64")), dist)
 
     if at_hand((log_pmf(pt.zeros(())) > -np.inf).any()):
         raise ValueError(f"With shift={shift} a stay could last 0 steps. Raise shift by 1.")

@@ -1,108 +1,159 @@
-"""The default priors: weak, proper, scaled to the data and the same for every state."""
+"""The default priors: weak, proper, scaled to the data and the same for every state.
 
-from typing import Any, NamedTuple
+A family says what it expects of each parameter. Where the data insist on something else, as a
+rare state that is far quieter than the rest does, the prior is stretched to reach it.
+"""
 
 import numpy as np
-import pymc as pm
 
-from bayeshsmm.families import Angle, Covariance, Positive, Probability, Real, sojourn
+from bayeshsmm.engine import TableTooLong
+from bayeshsmm.families import NUMPY, Angle, Constraint, Count, Covariance, Real, Simplex
+from bayeshsmm.families.beliefs import Belief, Scales
 from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample
+from bayeshsmm.mle.diagnosis import runaway_coefficients
 from bayeshsmm.models.emissions import EmissionPart
+from bayeshsmm.models.likelihood import Likelihood, quietly
+from bayeshsmm.models.parameter import STATE_DIMS, Parameter, Params
 from bayeshsmm.models.stays import StayPart
-from bayeshsmm.models.structure import Structure
 
-#: The shape of the inverse gamma prior on a scale. Its lower tail keeps a variance from collapsing.
-SCALE_SHAPE = 1.5
-
-
-class Belief(NamedTuple):
-    """Where a parameter is expected on its link scale.
-
-    The prior is normal there, unless `law` is another; an intercept's always is.
-    """
-
-    centre: Array
-    spread: Array
-    law: Any = None
-    settings: dict[str, Array] = {}
+_VAGUE = Belief(0.0, 2.5)
+#: The data insist on a value if the prior's edge, two sd out, costs this much log-likelihood.
+_INSISTENCE = 3.0
+_MOST_STRETCHED = 50
 
 
-def beliefs(structure: Structure, sample: Sample) -> dict[str, Belief]:
-    """One for each natural parameter."""
-    found = dict.fromkeys(structure.natural, Belief(0.0, 2.5))
-    for part in structure.stays.parts if structure.stays else []:
-        found |= _about_stays(part, int(sample.sequences.lengths.max()))
-    if structure.emissions:
-        encoded = structure.emissions.encode(sample.sequences)
-        for each, x in zip(structure.emissions.parts, encoded, strict=True):
-            found |= _about_emissions(each, x)
-    return found
+class Evidence:
+    """The likelihood around its maximum; `best` is None where there is none."""
+
+    def __init__(self, likelihood: Likelihood, best: Params | None) -> None:
+        self.likelihood, self.best = likelihood, best or {}
+        self.points = max(int(likelihood.sample.observed.sum()), 2)
+        self._top = self._at(self.best) if best else 0.0
+
+    def _at(self, params: Params) -> float:
+        try:
+            return float(self.likelihood.per_sequence(params).sum())
+        except TableTooLong:
+            return -np.inf
+
+    def loss(self, name: str, value: Array) -> float:
+        """The fall in log-likelihood when one parameter takes another value."""
+        return float(np.nan_to_num(self._top - self._at(self.best | {name: value}), nan=np.inf))
+
+    def typical(self, parameter: Parameter) -> Array:
+        """A natural parameter on its link scale, at the terms' means if it has a formula."""
+        matrix = self.likelihood.binding.matrices.get(parameter.name)
+        if matrix is None:
+            return parameter.constraint.link(self.best[parameter.name])
+        return self.best[f"{parameter.name}_coef"] @ matrix.mean(0)
 
 
-def _about_stays(part: StayPart, longest: int) -> dict[str, Belief]:
-    """A typical stay is the cube root of a sequence's length, which is two sd above it."""
-    centre, spread = max(np.log(longest) / 3, 1.5), max(np.log(longest) / 3, 1.25)
-    by_family: dict[type, dict[str, Belief]] = {
-        sojourn.Geometric: {"p": Belief(-centre, spread)},
-        sojourn.Logarithmic: {"p": Belief(centre + 1, spread)},
-        sojourn.Poisson: {"mu": Belief(centre, spread)},
-        sojourn.NegativeBinomial: {"mu": Belief(centre, spread), "alpha": Belief(0.5, 1.5)},
-        sojourn.DiscreteWeibull: {
-            "q": Belief(1.5 * centre, 2.5 * spread),
-            "beta": Belief(0.3, 0.75),
-        },
-        sojourn.Gamma: {"mu": Belief(centre, spread), "sigma": Belief(centre - 0.5, spread)},
-        sojourn.LogNormal: {"mu": Belief(centre, spread), "sigma": Belief(-0.5, 0.75)},
+@quietly
+def beliefs(evidence: Evidence) -> tuple[dict[str, Belief], Params]:
+    """One for each parameter, and the terms' means, where that about an intercept holds."""
+    structure, sample = evidence.likelihood.structure, evidence.likelihood.sample
+    natural = dict.fromkeys(structure.natural, _VAGUE)
+    for stay in structure.stays.parts if structure.stays else []:
+        natural |= _about_stays(stay, evidence)
+    for part in structure.emissions.parts if structure.emissions else []:
+        natural |= _about_emissions(part, evidence)
+    found, means, runaway = (
+        {},
+        {},
+        runaway_coefficients(evidence.likelihood, evidence.best) if evidence.best else {},
+    )
+    for name, parameter in structure.parameters.items():
+        belief = natural[(parameter.base or parameter).name]
+        if (base := parameter.base) is not None:
+            matrix = structure.designs[base.name].matrix(sample.covariates)
+            located = isinstance(base.constraint, Real | Angle) and base.name in structure.names_of(
+                emissions=True
+            )
+            belief, means[name] = _about_coefficients(belief, located, matrix), matrix.mean(0)
+        if evidence.best and parameter.free.any() and name not in runaway:
+            belief = _stretched(belief, parameter, evidence, means.get(name))
+        found[name] = belief
+    return found, means
+
+
+def _declared(constraint: Constraint, scales: Scales) -> Belief | None:
+    return constraint.prior(scales) if callable(constraint.prior) else constraint.prior
+
+
+def _about_stays(part: StayPart, evidence: Evidence) -> dict[str, Belief]:
+    structure = evidence.likelihood.structure
+    scales = Scales.of_stays(int(evidence.likelihood.sample.sequences.lengths.max()))
+    found = {
+        local: _declared(part.family.parameters[local], scales)
+        or _around_the_maximum(structure.natural[name], evidence, measured=False)
+        for local, name in part.names.items()
     }
-    known = next((b for kind, b in by_family.items() if isinstance(part.family, kind)), {})
-    return {name: known.get(local, Belief(0.0, 2.5)) for local, name in part.names.items()}
+    if structure.designs.keys() & part.names.values():
+        # The other parameters then have no one value to which a belief could be relative.
+        usual = {k: part.family.parameters[k].inverse(NUMPY, b.centre) for k, b in found.items()}
+        for local, belief in found.items():
+            if belief.relative:
+                shift, factor = belief.relative(NUMPY, usual)
+                found[local] = Belief(shift + factor * belief.centre, 2 * factor * belief.spread)
+    return {part.names[local]: belief for local, belief in found.items()}
 
 
-def _scales(x: Array) -> tuple[float, float, float, float]:
-    """Of one column: its mean, its spread, its largest size, and the least noise that it shows."""
-    x = x[~np.isnan(x)]
-    if len(x) < 2 or np.ptp(x) == 0:
-        size = float(np.abs(x).max(initial=0.0)) or 1.0
-        return float(x.sum()) / max(len(x), 1), size, size, size / 10
-    steps = np.abs(np.diff(x))
-    # Successive values mostly share a state. For normal noise this is half its sd.
-    noise = 3 * np.quantile(steps[steps > 0], 0.1)
-    return x.mean(), max(2.5 * x.std(), np.ptp(x) / 2), np.abs(x).max(), min(noise, x.std() / 2)
-
-
-def _about_emissions(part: EmissionPart, encoded: Array) -> dict[str, Belief]:
-    columns = encoded.reshape(len(encoded), -1).T
-    found, scales = {}, np.array([_scales(column) for column in columns]).T
+def _about_emissions(part: EmissionPart, evidence: Evidence) -> dict[str, Belief]:
+    structure = evidence.likelihood.structure
+    encoded = part.family.encode(evidence.likelihood.sample.sequences, part.column)
+    columns = np.array([Scales.of_column(x) for x in encoded.reshape(len(encoded), -1).T]).T
+    found = {}
     for local, name in part.names.items():
         constraint = part.family.parameters[local]
-        by_column = bool(constraint.dims) and part.family.vector
-        mean, spread, largest, noise = scales if by_column else scales.mean(1)
+        scales = Scales(*(columns if constraint.dims and part.family.vector else columns.mean(1)))
         if isinstance(constraint, Covariance):
-            noise = noise * _unexplained(encoded)
-            found[name] = Belief(0.0, spread, settings={"noise": noise})
+            found[name] = Belief(
+                0.0, scales.spread, "InverseGamma", scales.noise * _unexplained(encoded)
+            )
         elif isinstance(constraint, Angle):
-            found[name] = Belief(0.0, np.pi)
-        elif isinstance(constraint, Real):
-            found[name] = Belief(mean, spread)
-        elif isinstance(constraint, Probability):
-            found[name] = Belief(0.0, 2.5, pm.Beta, {"alpha": 1.0, "beta": 1.0})
-        elif isinstance(constraint, Positive):
-            found[name] = _about_positive(local, constraint, spread, largest, noise)
+            found[name] = Belief(0.0, np.pi, "Circle")
+        else:
+            found[name] = _declared(constraint, scales) or _around_the_maximum(
+                structure.natural[name], evidence, measured=True
+            )
     return found
 
 
-def _about_positive(
-    name: str, constraint: Positive, spread: float, largest: float, noise: float
-) -> Belief:
-    if name in ("sigma", "scale"):
-        settings = {"alpha": SCALE_SHAPE, "beta": noise}
-        return Belief(np.log(noise * spread) / 2, 2.0, pm.InverseGamma, settings)
-    if name == "mu":
-        return Belief(np.log(largest) - 1.5, 2.5, pm.Exponential, {"scale": largest})
-    if name == "nu":
-        return Belief(np.log(10), 1.0)
-    return Belief(1.0, 1.5) if constraint.at_infinity or name == "kappa" else Belief(0.0, 2.5)
+def _around_the_maximum(parameter: Parameter, evidence: Evidence, measured: bool) -> Belief:
+    """For a parameter whose family declares nothing. If it may be `measured` in any units, the
+    spread is three times the error of an estimate from one observation."""
+    if isinstance(parameter.constraint, Count):
+        reach: Array = evidence.best.get(
+            parameter.name, np.sqrt(evidence.likelihood.binding.longest)
+        )
+        return Belief(0.0, 1.0, "Geometric", 2 * np.nanmax(reach))
+    if not evidence.best or isinstance(parameter.constraint, Simplex):
+        return _VAGUE
+    linked = np.asarray(evidence.typical(parameter))[parameter.active]
+    if getattr(parameter.constraint, "zero", False) or getattr(
+        parameter.constraint, "at_infinity", None
+    ):
+        linked = linked[np.abs(linked) < 20]  # one on a boundary says nothing of the others
+    if not len(linked):
+        return _VAGUE
+    spread = _VAGUE.spread
+    if measured and isinstance(parameter.constraint, Real):
+        spread = 3 * _standard_error(parameter.name, evidence) * np.sqrt(evidence.points)
+    return Belief((linked.min() + linked.max()) / 2, max(spread, 2 * np.ptp(linked)))
+
+
+def _standard_error(name: str, evidence: Evidence) -> float:
+    """The shift of all of a parameter's entries that costs 1/2, by bisection of its log."""
+    direction: Array = 1.0
+    if name not in evidence.best:
+        name = f"{name}_coef"
+        direction = np.arange(evidence.best[name].shape[-1]) == 0
+    low, high = -60.0, 60.0
+    for _ in range(10):
+        middle = (low + high) / 2
+        small = evidence.loss(name, evidence.best[name] + np.exp(middle) * direction) < 0.5
+        low, high = (middle, high) if small else (low, middle)
+    return float(np.exp(low)) if high < 60 else 1.0
 
 
 def _unexplained(rows: Array) -> Array:
@@ -115,14 +166,73 @@ def _unexplained(rows: Array) -> Array:
     return np.maximum(np.abs(np.linalg.qr(scaled, mode="r").diagonal()), 1e-4)
 
 
-def about_coefficients(belief: Belief, identity_link: bool, matrix: Array) -> Belief:
-    """Independent normal priors on the coefficients of a design matrix, along the last axis.
-
-    One standard deviation of a term may move a location as far as the data spread, and a log or
-    a logit by about 1. The intercept lies where all terms are 0, however far that is from the data.
-    """
+def _about_coefficients(belief: Belief, identity_link: bool, matrix: Array) -> Belief:
+    """Along the last axis. One standard deviation of a term may move a location as far as the
+    data spread, and a log or a logit by about 1."""
     centre, spread = (np.asarray(x)[..., None] for x in (belief.centre, belief.spread))
     first = np.arange(matrix.shape[1]) == 0
-    slopes = (spread if identity_link else 1.0) / np.where(first, np.inf, matrix.std(0) + 1e-300)
-    intercept = np.sqrt(spread**2 + ((slopes * matrix.mean(0)) ** 2).sum(-1, keepdims=True))
-    return Belief(centre * first, np.where(first, intercept, slopes))
+    slopes = (spread if identity_link else 1.0) / np.where(first, 1.0, matrix.std(0) + 1e-300)
+    return Belief(centre * first, np.where(first, spread, slopes))
+
+
+def centring(parameter: Parameter, means: Array) -> Array:
+    """The weights by which a formula's slopes add to its intercept at the terms' means.
+
+    They are 0 where the intercept is fixed, as that has no prior to centre.
+    """
+    return means * (np.arange(len(means)) > 0) * parameter.free[..., :1]
+
+
+def _stretched(belief: Belief, parameter: Parameter, evidence: Evidence, means: Array) -> Belief:
+    if belief.law == "InverseGamma":
+        return _lowered(belief, parameter, evidence)
+    if belief.law or parameter.constraint.tied:
+        return belief
+    name, constraint, value = parameter.name, parameter.constraint, evidence.best[parameter.name]
+    shift, factor = 0.0, 1.0
+    if belief.relative:
+        shift, factor = belief.relative(
+            NUMPY, evidence.likelihood.structure.siblings(name, evidence.best)
+        )
+    weights = 0.0 if means is None else centring(parameter, means)
+    first = 0.0 if means is None else np.arange(len(means)) == 0
+
+    def value_at(u: Array) -> Array:
+        u = u - first * np.sum(u * weights, -1, keepdims=True) if means is not None else u
+        return np.where(parameter.free, constraint.inverse(NUMPY, shift + factor * u), value)
+
+    estimate = (constraint.link(value) - shift) / factor
+    if means is not None:
+        estimate = estimate + first * np.sum(estimate * weights, -1, keepdims=True)
+    low, high = (
+        np.broadcast_to(belief.centre + k * belief.spread, parameter.shape) for k in (-2, 2)
+    )
+    needed = np.array(np.clip(estimate, low, high))
+    outside = parameter.free & np.isfinite(estimate) & (needed != estimate)
+    for entry in map(tuple, np.argwhere(outside)[:_MOST_STRETCHED]):
+        moved, edge = np.array(estimate), needed[entry]
+        for share in (0.0, 0.125, 0.25, 0.5, 0.75, 1.0):
+            moved[entry] = needed[entry] = edge + share * (estimate[entry] - edge)
+            if evidence.loss(name, value_at(moved)) < _INSISTENCE:
+                break
+    states = tuple(k for k, dim in enumerate(parameter.dims) if dim in (*STATE_DIMS, "context"))
+    needed = np.where(parameter.free, needed, low)
+    low, high = np.minimum(low, needed).min(states), np.maximum(high, needed).max(states)
+    if means is not None:  # an effect is as likely to have either sign
+        return belief._replace(spread=np.maximum(high - belief.centre, belief.centre - low) / 2)
+    return belief._replace(centre=(low + high) / 2, spread=(high - low) / 4)
+
+
+def _lowered(belief: Belief, parameter: Parameter, evidence: Evidence) -> Belief:
+    """A floor on the noise that is below the quietest state's, and a tail that still reaches the
+    others. A few points that chance has put close together do not count."""
+    value, floor = evidence.best[parameter.name], belief.scale
+    matrices = isinstance(parameter.constraint, Covariance)
+    for state in np.flatnonzero(parameter.free.reshape(len(value), -1).any(1)):
+        own = np.linalg.cholesky(value[state]).diagonal() if matrices else value[state]
+        if (own < belief.scale).any():
+            louder = np.array(value)
+            louder[state] = value[state] + np.diag(belief.scale**2) if matrices else belief.scale
+            if evidence.loss(parameter.name, louder) > max(_INSISTENCE, np.log(evidence.points)):
+                floor = np.minimum(floor, own / 2)
+    return belief._replace(scale=floor, shape=belief.shape / (1 + np.log(belief.scale / floor)))

@@ -12,13 +12,13 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import NUMBA, Mode
-from pytensor.graph import vectorize_graph
+from pytensor.graph import graph_replace, vectorize_graph
 from pytensor.graph.fg import FrozenFunctionGraph
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.linker import NumbaLinker
 
 from bayeshsmm import engine
-from bayeshsmm.bayes.tensors import frontier, interpreted
+from bayeshsmm.bayes.tensors import exchangeable, frontier, interpreted
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.likelihood import quietly
 from bayeshsmm.models.parameter import Params
@@ -70,18 +70,28 @@ def _compiled(graph: FrozenFunctionGraph, shapes: Shapes, mode: Any) -> Any:
 
 
 class Density:
-    """`logp` is a graph of the model's value variables, which have the given shapes.
+    """`logp` is a graph of the model's continuous value variables, which have the given shapes.
+    Whole numbers are `held`.
 
     All that depends on shared data alone is evaluated here, once. What is left is the same graph
     for other data, and is then not compiled again.
     """
 
     def __init__(
-        self, model: pm.Model, logp: Array, shapes: Sequence[Any], mode: Any = None
+        self,
+        model: pm.Model,
+        logp: Array,
+        shapes: Sequence[Any],
+        mode: Any = None,
+        held: Params | None = None,
     ) -> None:
         self.model, self.shapes = model, tuple(map(tuple, shapes))
-        data = frontier([logp], model.value_vars)
-        graph = FrozenFunctionGraph.from_io([*model.value_vars, *data], [logp])
+        self._held = {
+            x: exchangeable((held or {})[x.name], True) for x in model.discrete_value_vars
+        }
+        (logp,) = self._with_held([logp])
+        data = frontier([logp], model.continuous_value_vars)
+        graph = FrozenFunctionGraph.from_io([*model.continuous_value_vars, *data], [logp])
         self._function = _compiled(graph, self.shapes, mode)
         self._data = [np.array(x, order="C") for x in interpreted([], data)()]
         if mode is None and not self._function.overloads:
@@ -89,21 +99,24 @@ class Density:
             # Once compiled, it is called as the engine is, so that Ctrl-C cannot crash it.
             self._function.__class__ = type(engine.expectations)
 
+    def _with_held(self, outputs: list[Array]) -> list[Array]:
+        return graph_replace(outputs, self._held, strict=False) if self._held else outputs
+
     def __call__(self, point: Array) -> tuple[float, Array]:
         logp, gradient = self._function(point, *self._data)
         return float(logp), gradient
 
     def point(self, flat: Array) -> Params:
         """The value variables by name."""
-        names = [value.name for value in self.model.value_vars]
+        names = [value.name for value in self.model.continuous_value_vars]
         return dict(zip(names, _pieces(flat, self.shapes), strict=True))
 
     def batched(self, variables: Sequence[Array]) -> Callable[[Array], list[Array]]:
         """A function from points [N, size] to each of these variables of the model, [N, ...]."""
         batches = [pt.tensor(shape=(None, *shape)) for shape in self.shapes]
-        outputs = self.model.replace_rvs_by_values(variables)
+        outputs = self._with_held(self.model.replace_rvs_by_values(variables))
         vectorised = vectorize_graph(
-            outputs, dict(zip(self.model.value_vars, batches, strict=True))
+            outputs, dict(zip(self.model.continuous_value_vars, batches, strict=True))
         )
         function = interpreted(batches, vectorised)
 
@@ -117,12 +130,13 @@ class Density:
 
 
 def unconstraining(model: pm.Model) -> Callable[[Params], list[Array]]:
-    """A function from the free random variables, by name, to their value variables.
+    """A function from the continuous random variables, by name, to their value variables.
 
     An entry outside the support of its prior becomes 0, which is inside.
     """
-    inputs, outputs = [variable.type() for variable in model.free_RVs], []
-    for variable, value in zip(model.free_RVs, inputs, strict=True):
+    variables = [variable for variable in model.free_RVs if variable.dtype.startswith("float")]
+    inputs, outputs = [variable.type() for variable in variables], []
+    for variable, value in zip(variables, inputs, strict=True):
         transform = model.rvs_to_transforms[variable]
         outputs.append(
             value if transform is None else transform.forward(value, *variable.owner.inputs)
@@ -130,7 +144,7 @@ def unconstraining(model: pm.Model) -> Callable[[Params], list[Array]]:
     function = interpreted(inputs, outputs)
     return lambda values: [
         np.nan_to_num(x, posinf=0.0, neginf=0.0)
-        for x in function(*(values[variable.name] for variable in model.free_RVs))
+        for x in function(*(values[variable.name] for variable in variables))
     ]
 
 

@@ -1,5 +1,6 @@
 """The PyMC distribution of a series that a hidden semi-Markov chain emits."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +13,13 @@ from pytensor.graph import Apply, Variable
 
 from bayeshsmm.bayes.components import Components
 from bayeshsmm.bayes.composed import compose
-from bayeshsmm.bayes.tensors import floats
+from bayeshsmm.bayes.tensors import check_precision, floats, size_along
+from bayeshsmm.data.labelled import Labelled
+from bayeshsmm.families import Simplex
+from bayeshsmm.families.family import labels_of
 from bayeshsmm.families.namespace import Array
+from bayeshsmm.families.sojourn import Nonparametric
+from bayeshsmm.models.arguments import in_order
 
 
 class Process(Protocol):
@@ -62,6 +68,28 @@ def _any_draw(op: HiddenSemiMarkovRV, rv: Array, *_: Array) -> Array:
     return rv
 
 
+def _by_label(transition: Any, initial: Any, sojourn: Any, emission: Any) -> list[Any]:
+    """With labelled values in the order of the states: that of the model's coordinate "state", or
+    else of a labelled `transition`."""
+    chain = {
+        name: (not isinstance(value, str) and labels_of(name, value, Simplex())) or value
+        for name, value in [("transition", transition), ("initial", initial)]
+    }
+    labelled = isinstance(chain["transition"], Labelled)
+    matrix = floats(chain["transition"].values if labelled else transition)
+    size, model = (
+        size_along(matrix, -1) if matrix.ndim else 0,
+        pm.Model.get_context(error_if_none=False),
+    )
+    named = [model and model.coords.get("state"), labelled and chain["transition"].names(-1)]
+    states = next((each for each in named if each and len(each) == size), tuple(range(size)))
+    if labels := not isinstance(sojourn, Mapping) and labels_of("sojourn", sojourn, Simplex()):
+        sojourn = Nonparametric(labels)
+    if isinstance(emission, Mapping):
+        emission = in_order(dict(emission), states)
+    return list(in_order(chain | {"sojourn": sojourn, "emission": emission}, states).values())
+
+
 class HiddenSemiMarkov(Distribution):
     """A series emitted by a hidden semi-Markov chain, with the states summed out.
 
@@ -82,6 +110,8 @@ class HiddenSemiMarkov(Distribution):
         and whose first, if it has two, is time.
     initial : "stationary" or tensor, shape (S,)
         With a vector, the first stay begins at time 0.
+    first : "complete" or "under_way", optional
+        With a vector `initial`, "under_way" has the first stay begin earlier.
     shift : int
         Required with a PyMC `sojourn`: a stay lasts its value plus `shift` steps. That is 1 for
         `pm.Poisson`, which starts at 0, and 0 for `pm.Geometric`.
@@ -116,6 +146,8 @@ class HiddenSemiMarkov(Distribution):
             observed, lengths = Components(kwargs["emission"]).read(observed)
             if kwargs.get("lengths") is None:
                 kwargs["lengths"] = lengths
+            elif lengths is not None and not np.array_equal(kwargs["lengths"], lengths):
+                raise ValueError("observed holds sequences of other lengths. Drop lengths=.")
             if kwargs.get("shape") is None:
                 static = observed.type.shape
                 kwargs["shape"] = [n or observed.shape[axis] for axis, n in enumerate(static)]
@@ -129,6 +161,7 @@ class HiddenSemiMarkov(Distribution):
         emission: Any,
         sojourn: Any = None,
         initial: Any = "stationary",
+        first: str | None = None,
         shift: int | None = None,
         lengths: Any = None,
         groups: Any = None,
@@ -136,6 +169,8 @@ class HiddenSemiMarkov(Distribution):
         shape: Any = None,
     ) -> Array:
         """The unnamed distribution. `shape` is the number of steps, unless `lengths` tell."""
+        check_precision()
+        transition, initial, sojourn, emission = _by_label(transition, initial, sojourn, emission)
         components, shape = Components(emission), convert_shape(shape)
         if shape is None and lengths is None:
             raise ValueError(
@@ -148,7 +183,7 @@ class HiddenSemiMarkov(Distribution):
                 f"{len(shape)} axes. Concatenate many sequences, and give their lengths=."
             )
         steps = None if shape is None else shape[0]
-        arguments = transition, sojourn, initial, shift, steps, lengths, groups, known_states
+        arguments = transition, sojourn, initial, first, shift, steps, lengths, groups, known_states
         return HiddenSemiMarkovRV.of(*compose(components, *arguments))
 
     @staticmethod

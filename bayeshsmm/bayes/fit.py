@@ -1,7 +1,6 @@
 """Bayesian fitting: good starts, NUTS, aligned labels and a check of the result."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,24 +8,27 @@ import numpy as np
 import xarray as xr
 
 from bayeshsmm.bayes import posterior
-from bayeshsmm.bayes.builder import read
+from bayeshsmm.bayes.builder import read, rough_maximum
 from bayeshsmm.bayes.landscape import Landscape
 from bayeshsmm.bayes.nuts import Chains, PeakSampler, with_pymc
 from bayeshsmm.bayes.observations import as_numbers, observations
 from bayeshsmm.bayes.predictive import compute_log_likelihood
 from bayeshsmm.families.family import whole_number
-from bayeshsmm.mle import FitWarning
+from bayeshsmm.mle import verdict
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.binding import Sample, check_draws
 from bayeshsmm.models.model import Seed
 from bayeshsmm.models.packing import sample_to_dataset
-from bayeshsmm.models.parameter import Params
 
 _DRAWS, _TUNE = 1000, 200
 _MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
-#: The targets of the acceptance rate: for a normal posterior, any other, and after divergences.
+#: The targets of the acceptance rate. Each sign of a hard posterior moves on to the next: that it
+#: is not normal, each rival mode, and a run with divergences.
 _ACCEPTANCE = (0.8, 0.9, 0.97, 0.995)
 _OWN_OPTIONS = {"cores", "progressbar", "quiet", "target_accept", "compile_kwargs", "nuts_sampler"}
+_REFUSED = {"var_names", "return_inferencedata", "model", "trace"}
+#: The share of trajectories that the limit on their length may end.
+_MOST_CUT_SHORT = 0.05
 
 
 def fit_posterior(
@@ -82,119 +84,144 @@ def fit_posterior(
     >>> idata = bh.fit_posterior(model, counts)  # doctest: +SKIP
     """
     model, sample = read(model, data, priors, known_states, covariates)
-    structure, rng = model.structure, np.random.default_rng(random_seed)
+    rng, options = np.random.default_rng(random_seed), dict(sample_kwargs)
     plan = {
         "draws": _DRAWS if draws is None else whole_number("draws", draws, 1),
         "tune": _TUNE if tune is None else whole_number("tune", tune, 1),
     }
-    size = sum(parameter.active.size for parameter in structure.parameters.values())
+    size = sum(parameter.active.size for parameter in model.structure.parameters.values())
     check_draws("The parameters", whole_number("chains", chains, 1) * sum(plan.values()), size)
-    options = dict(sample_kwargs)
-    for name in options.keys() & {"var_names", "return_inferencedata", "model", "trace"}:
-        raise TypeError(f"fit_posterior has no {name}=. Use pm.sample with bh.build_model.")
+    if not model.structure.n_free:
+        raise ValueError("This model has no parameter left to sample. Use its loglik.")
     checked = options.pop("compute_convergence_checks", True)
-    pointwise = (options.pop("idata_kwargs", None) or {}).get("log_likelihood")
-    own_sampler = options.keys() <= _OWN_OPTIONS and options.get("nuts_sampler") in (None, "nutpie")
-    mode = (options.get("compile_kwargs") or {}).get("mode")
-    landscape = Landscape(model, sample, priors or {}, rng, mode)
+    extras, compiling = (
+        dict(options.pop("idata_kwargs", None) or {}),
+        options.get("compile_kwargs") or {},
+    )
+    pointwise = extras.pop("log_likelihood", False)
+    for name in [*options.keys() & _REFUSED, *(f"idata_kwargs[{key!r}]" for key in extras)]:
+        raise TypeError(f"fit_posterior has no {name}=. Use pm.sample with bh.build_model.")
+    groups = _data_groups(model, sample)  # now, as nothing may fail once there are draws to lose
+    shown = bool(options.get("progressbar", True)) and not options.get("quiet")
+    found = rough_maximum(model, sample, rng, shown)
+    landscape, notes = Landscape(found, priors or {}, compiling.get("mode")), list(found.notes)
     peaks = landscape.peaks[:chains]
     counts = [chains - len(peaks) + 1] + [1] * (len(peaks) - 1)
-    if own_sampler:
-        samplers = [
-            PeakSampler(landscape.density, *each, rng) for each in zip(peaks, counts, strict=True)
-        ]
-        run, params = _until_sound(landscape, samplers, plan, draws is None, options)
+    plain = options.keys() <= _OWN_OPTIONS and compiling.keys() <= {"mode"}
+    if plain and options.get("nuts_sampler") in (None, "nutpie") and not landscape.whole:
+        samplers = [PeakSampler(landscape, *each, rng) for each in zip(peaks, counts, strict=True)]
+        settings = {"cores": options.get("cores"), "progress_bar": shown}
+        run = _until_sound(landscape, samplers, plan | settings, draws is None, options, notes)
     else:
         plan["tune"] = 1000 if tune is None else tune  # these samplers learn the scales themselves
-        run = with_pymc(landscape.density, peaks[:1] * counts[0] + peaks[1:], rng, **plan | options)
-        params = landscape.aligned(run.points)
-    idata = _result(landscape, run, params, checked)
+        run = _aligned(landscape, with_pymc(landscape, peaks, counts, rng, **plan | options))
+    problems = _problems(landscape, run, notes)
+    for problem in found.cautions + (problems if checked else []):
+        verdict.warn(problem)
+    idata = _result(landscape, run, groups, notes + found.cautions + problems)
     return compute_log_likelihood(idata) if pointwise else idata
+
+
+def _aligned(landscape: Landscape, run: Chains) -> Chains:
+    warmup = run.warmup and _aligned(landscape, run.warmup)
+    return Chains(landscape.aligned(run.params), run.stats, warmup)
 
 
 def _until_sound(
     landscape: Landscape,
     samplers: list[PeakSampler],
-    plan: dict[str, int],
+    plan: dict[str, Any],
     may_lengthen: bool,
     options: dict[str, Any],
-) -> tuple[Chains, Params]:
+    notes: list[str],
+) -> Chains:
     """Sample, and again with smaller steps or more draws while that is needed and allowed."""
-    targets = list(_ACCEPTANCE[0 if all(sampler.normal for sampler in samplers) else 1 :])
+    skewed = not all(sampler.normal for sampler in samplers)
+    targets = list(_ACCEPTANCE[skewed + min(len(landscape.peaks) - 1, 2) :])
     targets = [options["target_accept"]] if "target_accept" in options else targets
-    shown: dict[str, Any] = {
-        "cores": options.get("cores"),
-        "progress_bar": bool(options.get("progressbar", True)) and not options.get("quiet"),
-    }
     lengthenings = 2 * may_lengthen
     while True:
-        run = Chains.joined([s.run(**plan, target_accept=targets[0], **shown) for s in samplers])
-        params, chains = landscape.aligned(run.points), len(run.points)
-        r_hat, ess, _ = landscape.mixing(params, chains)
-        slow = r_hat > _MOST_R_HAT or ess < _LEAST_ESS_PER_CHAIN * chains
-        if run.divergences and len(targets) > 1:
+        run = _aligned(
+            landscape, Chains.joined([s.run(**plan, target_accept=targets[0]) for s in samplers])
+        )
+        r_hat, ess, _ = landscape.mixing(run.params, run.count)
+        slow = r_hat > _MOST_R_HAT or ess < _LEAST_ESS_PER_CHAIN * run.count
+        if (divergences := run.total("diverging")) and len(targets) > 1:
             targets.pop(0)
-            landscape.notes.append(
-                f"A run had {run.divergences} divergences, and was repeated with "
+            notes.append(
+                f"A run had {divergences} divergences, and was repeated with "
                 f"target_accept={targets[0]}."
             )
         elif slow and lengthenings and r_hat < 1.2:
-            plan, lengthenings = {key: 2 * value for key, value in plan.items()}, lengthenings - 1
-            landscape.notes.append(
+            plan, lengthenings = (
+                plan | {k: 2 * plan[k] for k in ("draws", "tune")},
+                lengthenings - 1,
+            )
+            notes.append(
                 f"A run had R-hat {r_hat:.3f} and bulk ESS {ess:.0f}, and was repeated with "
                 f"{plan['draws']} draws."
             )
         else:
-            return run, params
+            return run
 
 
-def _problems(landscape: Landscape, run: Chains, params: Params) -> list[str]:
-    chains, problems = len(run.points), []
-    r_hat, ess, worst = landscape.mixing(params, chains)
-    best, *rivals = landscape.peaks
+def _problems(landscape: Landscape, run: Chains, notes: list[str]) -> list[str]:
+    """What is wrong with a run. What is only worth knowing is added to `notes`."""
+    r_hat, ess, worst = landscape.mixing(run.params, run.count)
+    (best, *rivals), draws, problems = landscape.peaks, run.stats.sizes["draw"], []
     if rivals:
         shares = ", ".join(f"{np.exp(peak.log_mass - best.log_mass):.2g}" for peak in rivals)
-        started = min(len(rivals), chains - 1)
-        found = (
-            f"The posterior has rival modes with about {shares} times the mass of the best, and "
-            f"the last {started} of {chains} chains started there."
-        )
-        if not r_hat <= _MOST_R_HAT:
-            problems.append(
-                f"{found} The share of draws in each mode is not its probability. Look at the "
-                "chains one by one, and try fewer states or firmer priors."
-            )
+        found = f"The posterior has rival modes with about {shares} times the mass of the best."
+        if r_hat <= _MOST_R_HAT and landscape.visited(run.params):
+            notes.append(f"{found} The chains mixed between them.")
         else:
-            landscape.notes.append(f"{found} The chains mixed.")
-    if (r_hat > _MOST_R_HAT and run.points.shape[1] >= _DRAWS // 2) or r_hat > 1.1:
+            problems.append(
+                f"{found} The chains did not mix between them, so the share of draws in each is "
+                "not its probability. Look at the chains one by one, and try fewer states or "
+                "firmer priors."
+            )
+    slow = r_hat > _MOST_R_HAT or ess < _LEAST_ESS_PER_CHAIN * run.count
+    if (slow and draws >= _DRAWS // 2) or r_hat > 1.1:
         problems.append(
-            f"The chains disagree: R-hat is {r_hat:.3f} for {worst}, and the least bulk ESS is "
+            f"The chains mix poorly: R-hat is {r_hat:.3f} for {worst}, and the least bulk ESS is "
             f"{ess:.0f}. Take more draws, or simplify the model."
         )
-    if run.divergences:
+    if divergences := run.total("diverging"):
+        problems.append(f"{divergences} draws diverged. Raise target_accept, or use firmer priors.")
+    if (cut := run.total("reached_max_treedepth")) > _MOST_CUT_SHORT * draws * run.count:
         problems.append(
-            f"{run.divergences} draws diverged. Raise target_accept, or use firmer priors."
+            f"{cut} draws reached the greatest tree depth, so the chains move slowly. Lower "
+            "target_accept, or use firmer priors."
         )
     return problems
 
 
-def _result(landscape: Landscape, run: Chains, params: Params, checked: bool) -> xr.DataTree:
-    model, sample, built = landscape.model, landscape.sample, landscape.built
-    problems = _problems(landscape, run, params)
-    for problem in problems if checked else []:
-        warnings.warn(problem, FitWarning, stacklevel=3)
-    dataset = posterior.as_dataset(model.structure, params, len(run.points))
-    dataset.attrs = {
-        posterior.MODEL: json.dumps(model.to_dict()),
-        posterior.PRIORS: json.dumps({name: prior.text for name, prior in built.priors.items()}),
-        posterior.PRIOR_CLASSES: json.dumps(built.classes),
-        "notes": "\n".join(landscape.notes + problems),
-    }
+def _data_groups(model: Model, sample: Sample) -> dict[str, xr.Dataset]:
     numbers = as_numbers(model.structure, sample).sequences.values
     groups = {
-        "posterior": dataset,
-        "sample_stats": run.stats,
         "observed_data": observations(model.structure, sample.sequences, numbers, {}),
         posterior.SAMPLE: sample_to_dataset(sample).copy(deep=True),
     }
+    xr.DataTree.from_dict(groups)
+    return groups
+
+
+def _result(
+    landscape: Landscape, run: Chains, groups: dict[str, xr.Dataset], notes: list[str]
+) -> xr.DataTree:
+    model, built = landscape.model, landscape.built
+    draws, constants = posterior.as_datasets(model.structure, run.params, run.count)
+    draws.attrs = {
+        posterior.MODEL: json.dumps(model.to_dict()),
+        posterior.PRIORS: json.dumps({name: prior.text for name, prior in built.priors.items()}),
+        posterior.PRIOR_CLASSES: json.dumps(built.classes),
+        "notes": "\n".join(notes),
+    }
+    groups = {"posterior": draws, "sample_stats": run.stats} | groups
+    groups |= {"constant_data": constants} if constants else {}
+    if run.warmup:
+        groups["warmup_posterior"] = posterior.as_datasets(
+            model.structure, run.warmup.params, run.count
+        )[0]
+        groups["warmup_sample_stats"] = run.warmup.stats
     return xr.DataTree.from_dict(groups)

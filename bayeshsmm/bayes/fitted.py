@@ -24,6 +24,7 @@ class Fitted:
     likelihood: Likelihood
     states: Labels
     seen: Array  #: [T] whether anything is observed
+    known: Array  #: [T] whether the state is
     ends: Array
     time: xr.Dataset  #: holds the coordinates along "time"
     sequences: Any  #: their labels
@@ -40,7 +41,7 @@ class Fitted:
             return self
         likelihood = _Stepwise(self.likelihood)
         seen, time = self.seen[likelihood.steps], self.time.isel(time=likelihood.steps)
-        return replace(self, likelihood=likelihood, seen=seen, time=time)
+        return replace(self, likelihood=likelihood, seen=seen, known=seen, time=time)
 
 
 class _Stepwise(Likelihood):
@@ -85,6 +86,7 @@ def _of_library(model: Model, sample: Sample, draws: Params) -> Fitted:
         Likelihood(structure, sample),
         structure.states,
         ~np.isnan(np.column_stack(encoded)).all(1),
+        np.zeros(len(sequences.values), bool) if sample.known is None else sample.known >= 0,
         sequences.ends,
         xr.Dataset(coords=time_labels(sequences)),
         [0] if sequences.keys is None else posterior.saveable(sequences.keys),
@@ -96,6 +98,11 @@ def _of_library(model: Model, sample: Sample, draws: Params) -> Fitted:
 def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
     """`model` is the PyMC model that was sampled, unless the posterior carries its own."""
     if posterior.has_model(idata) or model is None:
+        if model is not None or (var_name not in (None, OBSERVED) and posterior.has_model(idata)):
+            raise TypeError(
+                "A posterior from fit_posterior carries its model. Drop model= and var_name=, "
+                "which are for one from pm.sample."
+            )
         return _of_library(
             posterior.model_of(idata), posterior.sample_of(idata), posterior.draws_of(idata)
         )
@@ -105,9 +112,12 @@ def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
     variable = hidden_variable(model, var_name)
     process = variable.owner.op.process
     if isinstance(process, BoundProcess):
-        draws = draws_for(idata, [model[name] for name in process.model.structure.parameters])
-        return _of_library(process.model, process.sample, draws)
-    draws = draws_for(idata, model.free_RVs)
+        parameters = process.model.structure.parameters
+        draws_for(idata, [posterior.stored(k) for k, p in parameters.items() if p.free.any()])
+        return _of_library(
+            process.model, process.sample, posterior.draws_of(idata, model=process.model)
+        )
+    draws = draws_for(idata, [each.name for each in model.free_RVs])
     first = {name: values[0] for name, values in draws.items()}
     likelihood = GraphLikelihood(model, variable, first)
     table, ends = likelihood.log_emission(first), likelihood.binding.layout.ends
@@ -119,6 +129,7 @@ def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
         likelihood,
         states if len(states) == len(table) else tuple(range(len(table))),
         (table != likelihood.binding.allowed).any(0),
+        np.isneginf(likelihood.binding.allowed).any(0),
         ends,
         xr.Dataset(
             coords={"time": np.arange(ends[-1]) if time is None else posterior.saveable(time)}

@@ -1,5 +1,6 @@
 """The priors that a user names: their checks, their variables and the states they treat alike."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,7 +17,14 @@ from pytensor.graph.traversal import ancestors
 
 from bayeshsmm.bayes.components import is_distribution
 from bayeshsmm.bayes.priors import Prior, dirichlet, named, scattered
-from bayeshsmm.bayes.tensors import INTERPRETED, Wrap, interpreted, size_along, without_compiling
+from bayeshsmm.bayes.tensors import (
+    INTERPRETED,
+    Wrap,
+    floats,
+    interpreted,
+    size_along,
+    without_compiling,
+)
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Angle, Count, Covariance, Simplex
 from bayeshsmm.families.constraints import wrapped
@@ -35,11 +43,7 @@ def check_names(structure: Structure, priors: Any) -> None:
             'priors must be a dict, such as {"emission_mu": pm.Normal.dist(0, 5)}, but is '
             f"{priors!r:.60}."
         )
-    estimated = [
-        name
-        for name, parameter in structure.parameters.items()
-        if parameter.free.any() and not isinstance(parameter.constraint, Count)
-    ]
+    estimated = [name for name, parameter in structure.parameters.items() if parameter.free.any()]
     for name, prior in priors.items():
         if name not in estimated:
             why = "is not sampled in" if name in structure.parameters else "is not a parameter of"
@@ -70,15 +74,16 @@ def given_prior(
     full = _in_full_shape(parameter, dist)
     invariance, model = _checked_support(parameter, full), pm.modelcontext(None)
     text, picked = str_for_dist(dist).split("~ ", 1)[-1], ...
+    register = functools.partial(model.register_rv, **_missing_transform(parameter, dist))
     if free.all() and not isinstance(parameter.constraint, Angle):
-        value = model.register_rv(full, name, dims=dims)
+        value = floats(register(full, name, dims=dims))
     else:
         name = f"{name}_free"
         if dist.ndim == 0:
-            variable = model.register_rv(change_dist_size(dist, (free.sum(),)), name)
+            variable = register(change_dist_size(dist, (free.sum(),)), name)
             value, picked = scattered(variable, free, held), free
         else:  # the entries that play no part merely follow their prior
-            value = pt.where(free, model.register_rv(full, name), held)
+            value = pt.where(free, register(full, name), held)
         value = named(
             parameter, wrapped(value) if isinstance(parameter.constraint, Angle) else value
         )
@@ -87,11 +92,24 @@ def given_prior(
         if isinstance(parameter.constraint, Simplex):
             value = 0.999 * value + 0.001 / value.shape[-1]
         elif parameter.constraint.bounds[0] == 0:
+            value = np.where(value == 0, 1e-6, value)
             top = 1e3 if getattr(parameter.constraint, "at_infinity", None) else np.inf
             value = np.minimum(value, min(top, parameter.constraint.bounds[1] - 1e-6))
-        return {name: np.asarray(value)[picked]}
+        return {name: np.nan_to_num(value, nan=1.0).astype(full.dtype)[picked]}
 
     return Prior(value, text, start), invariance
+
+
+def _missing_transform(parameter: Parameter, dist: Array) -> dict[str, Any]:
+    """Some bounded distributions, such as `pm.LogitNormal`, have no transform in PyMC."""
+    low, high = parameter.constraint.bounds
+    if low != 0 or parameter.constraint.tied:
+        return {}
+    with pm.Model(model=None) as trial:
+        variable = trial.register_rv(change_dist_size(dist, (1,), expand=True), "trial")
+    transforms = pm.distributions.transforms
+    wanted = transforms.logodds if high == 1 else transforms.log
+    return {} if trial.rvs_to_transforms[variable] else {"default_transform": wanted}
 
 
 def _packed_cholesky(prior: Any) -> Array | None:
@@ -176,9 +194,10 @@ def _in_full_shape(parameter: Parameter, dist: Array) -> Array:
 
 
 def _wrong_support(parameter: Parameter, example: str) -> ValueError:
+    kind = "discrete" if isinstance(parameter.constraint, Count) else "continuous"
     return ValueError(
         f"{parameter.name} must {parameter.constraint.requirement}, but its prior has another "
-        f"support. Use a continuous distribution such as {example}."
+        f"support. Use a {kind} distribution such as {example}."
     )
 
 
@@ -186,7 +205,9 @@ def _checked_support(parameter: Parameter, full: Array) -> Invariance:
     constraint, value = parameter.constraint, full.type()
     low, high = constraint.bounds
     example = "pm.Beta" if high == 1 else "pm.Gamma or pm.Truncated" if low == 0 else "pm.Normal"
-    if not full.dtype.startswith("float"):
+    counted = isinstance(constraint, Count)
+    example = "pm.DiscreteUniform" if counted else example
+    if full.dtype.startswith("float") == counted:
         raise _wrong_support(parameter, example)
     logp = pm.logp(full, value, warn_rvs=False)
     if rvs_in_graph(logp):
@@ -203,6 +224,7 @@ def _checked_support(parameter: Parameter, full: Array) -> Invariance:
         ) from None
     density = interpreted([value], [logp])
     outside = [x for x in (low - 1e-9, high + 1e-9) if np.isfinite(x) and not constraint.tied]
+    outside = [0] if counted else outside
     stray = ~constraint.holds(draws) if constraint.tied else (draws < low) | (draws > high)
     if stray.any() or any(
         np.isfinite(density(np.full(draws.shape[1:], x))[0]).any() for x in outside

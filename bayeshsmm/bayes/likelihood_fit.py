@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 
 from bayeshsmm.bayes.density import Density, flattened
 from bayeshsmm.bayes.modes import climb, curvature_at, scales_at
+from bayeshsmm.bayes.tensors import check_precision
 from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle import FitWarning, MLEFit
@@ -38,8 +39,10 @@ class PyMCFit:
     model : pm.Model
     loglik : float
     converged : bool
-    n_parameters, n_points : int
-        The number of unconstrained coordinates, and of observed time points.
+    n_parameters : int
+        The number of unconstrained coordinates.
+    observed : dict
+        The data of each observed variable.
     estimates : Dataset
         The free and the deterministic variables.
     cov : DataFrame
@@ -50,7 +53,7 @@ class PyMCFit:
     loglik: float
     converged: bool
     n_parameters: int
-    n_points: int
+    observed: dict[str, Array]
     estimates: xr.Dataset
     cov: pd.DataFrame
     #: For each entry that is not a constant: mle, se, note, and the ends of its range.
@@ -61,6 +64,16 @@ class PyMCFit:
             f"PyMCFit(loglik={self.loglik:.4f}, n_parameters={self.n_parameters}, "
             f"aic={self.aic:.2f}, bic={self.bic:.2f}, converged={self.converged})"
         )
+
+    @property
+    def n_points(self) -> int:
+        return sum(len(np.atleast_1d(x)) for x in self.observed.values())
+
+    @property
+    def n_observed(self) -> int:
+        """The number of time points that are not missing, which BIC counts."""
+        rows = (np.atleast_1d(x) for x in self.observed.values())
+        return sum(int((~np.isnan(x.reshape(len(x), -1)).all(1)).sum()) for x in rows)
 
     aic, bic = (vars(MLEFit)[name] for name in ("aic", "bic"))
 
@@ -100,6 +113,7 @@ def fit_mle(
     compile_kwargs : dict, optional
         Its ``mode`` replaces compilation with Numba.
     """
+    check_precision()
     _check(model)
     rng, mode = np.random.default_rng(random_seed), (compile_kwargs or {}).get("mode")
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
@@ -138,10 +152,11 @@ def fit_mle(
     estimates, entries, cov = _described(
         likelihood, best.x, np.minimum(scales_at(likelihood, best.x), reach)
     )
-    observed = (extract_obs_data(model.rvs_to_values[v]) for v in model.observed_RVs)
-    points = sum(len(np.atleast_1d(values)) for values in observed)
+    observed = {
+        v.name: np.array(extract_obs_data(model.rvs_to_values[v])) for v in model.observed_RVs
+    }
     return PyMCFit(
-        model, float(best.fun), bool(best.success), len(first), points, estimates, cov, entries
+        model, float(best.fun), bool(best.success), len(first), observed, estimates, cov, entries
     )
 
 

@@ -38,17 +38,19 @@ class Peak(NamedTuple):
 @quietly
 def scales_at(function: Function, point: Array) -> Array:
     """For each coordinate, a step that changes the value by about 1/2, whatever its units."""
-    scales, gradient = np.maximum(np.abs(point), 1.0), function(point)[1]
+    scales, (height, gradient) = np.maximum(np.abs(point), 1.0), function(point)
     for k in range(len(point)):
         scale = 0.1 * scales[k]
-        for _ in range(12):
-            moved = point.copy()
-            moved[k] += 0.1 * scale
+        for _ in range(30):
+            moved, step = point.copy(), 0.1 * scale
+            moved[k] += step
             logp, slopes = function(moved)
-            curvature = abs(slopes[k] - gradient[k]) / (0.1 * scale)
+            # A step that leaves a narrow peak altogether finds a gentle slope, but a deep fall.
+            fall = abs(logp - height - gradient[k] * step)
+            curvature = max(abs(slopes[k] - gradient[k]) / step, 2 * fall / step**2 * (fall > 0.5))
             found = curvature**-0.5 if np.isfinite(logp + curvature) else 1e-3 * scale
             scale, before = min(found, 1e3 * scale), scale
-            if 0.03 < scale / before < 30:
+            if 0.03 < scale / before < 30 and fall <= 0.5:
                 break
         # A coordinate may have no curvature just here, as a logit has none far from 0.
         scales[k] = scale if np.isfinite(found) and scale < 1e20 else scales[k]

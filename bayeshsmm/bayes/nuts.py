@@ -10,10 +10,13 @@ import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from bayeshsmm.bayes.coordinates import Coordinates
-from bayeshsmm.bayes.density import Density, flattened, unconstraining
+from bayeshsmm.bayes.landscape import Landscape
 from bayeshsmm.bayes.modes import Function, Peak
-from bayeshsmm.bayes.posterior import flat
+from bayeshsmm.bayes.posterior import flat, stored
+from bayeshsmm.bayes.whole_numbers import WholeSlice
+from bayeshsmm.data.symbols import listed
 from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.parameter import Params
 
 #: The fewest draws from which coordinates are learnt.
 _LEAST_TO_LEARN = 100
@@ -23,18 +26,33 @@ _NORMAL = 0.3
 
 @dataclass(frozen=True)
 class Chains:
-    points: Array  #: [chains, draws, size] unconstrained
+    params: Params  #: along one axis, chain after chain
     stats: xr.Dataset
+    #: The parameters and statistics while tuning, if they were asked for.
+    warmup: "Chains | None" = None
 
     @property
-    def divergences(self) -> int:
-        return int(self.stats["diverging"].sum()) if "diverging" in self.stats else 0
+    def count(self) -> int:
+        return self.stats.sizes["chain"]
+
+    def total(self, statistic: str) -> int:
+        return int(self.stats[statistic].sum()) if statistic in self.stats else 0
 
     @staticmethod
     def joined(runs: list["Chains"]) -> "Chains":
-        points = np.concatenate([run.points for run in runs])
+        params = {k: np.concatenate([run.params[k] for run in runs]) for k in runs[0].params}
         stats = xr.concat([run.stats for run in runs], "chain")
-        return Chains(points, stats.assign_coords(chain=np.arange(len(points))))
+        warmups = [run.warmup for run in runs if run.warmup]
+        stats = stats.assign_coords(chain=np.arange(stats.sizes["chain"]))
+        return Chains(params, stats, Chains.joined(warmups) if warmups else None)
+
+
+def _statistics(group: Any) -> xr.Dataset:
+    """Under the names that ArviZ reads. Text with gaps is more than netCDF can hold."""
+    stats = group.to_dataset().drop_vars("divergence_message", errors="ignore")
+    if "maxdepth_reached" in stats:
+        return stats.assign(reached_max_treedepth=stats["maxdepth_reached"])
+    return stats
 
 
 def _dispersed(function: Function, size: int, rng: np.random.Generator) -> Array:
@@ -50,7 +68,10 @@ def _dispersed(function: Function, size: int, rng: np.random.Generator) -> Array
 class PeakSampler:
     """Chains around one peak under nutpie, in coordinates that improve from run to run."""
 
-    def __init__(self, density: Density, peak: Peak, chains: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, landscape: Landscape, peak: Peak, chains: int, rng: np.random.Generator
+    ) -> None:
+        density, self._params = landscape.density, landscape.params_at
         self._density, self._chains, self._rng = density, chains, rng
         self._coordinates, self._size = Coordinates.around(peak), len(peak.point)
         self._last: Array | None = None
@@ -94,37 +115,77 @@ class PeakSampler:
             raise KeyboardInterrupt  # nutpie caught it, and stopped early
         points = self._coordinates.points(z)
         self._last = points.reshape(-1, size)[:: points.size // size // 2000 + 1]
-        stats = trace["sample_stats"].to_dataset()
-        # Text with gaps is more than netCDF can hold.
-        return Chains(points, stats.drop_vars("divergence_message", errors="ignore"))
+        return Chains(self._params(points.reshape(-1, size)), _statistics(trace["sample_stats"]))
 
 
 def with_pymc(
-    density: Density, peaks: list[Peak], rng: np.random.Generator, **options: Any
+    landscape: Landscape,
+    peaks: list[Peak],
+    counts: list[int],
+    rng: np.random.Generator,
+    **options: Any,
 ) -> Chains:
-    """One chain from each of `peaks` through `pm.sample`, whose options these are."""
-    model, starts = density.model, []
-    for peak in peaks:
-        around = Coordinates.around(peak)
-        z = _dispersed(around.density(density), len(peak.point), rng)
-        starts.append(density.point(around.points(z)))
-    sampler = options.pop("nuts_sampler", None) or "pymc"
-    defaults: dict[str, Any] = {"initvals": starts, "compute_convergence_checks": False}
-    if sampler == "pymc":
+    """So many chains from each peak through `pm.sample`, whose options these are."""
+    model, sampler = landscape.built.model, options.pop("nuts_sampler", None) or "pymc"
+    groups = [
+        [_start_near(landscape, peak, rng) for _ in range(n)]
+        for peak, n in zip(peaks, counts, strict=True)
+    ]
+    defaults: dict[str, Any] = {"compute_convergence_checks": False}
+    if landscape.whole:
+        if sampler != "pymc":
+            raise ValueError(
+                f"{listed(landscape.whole)} is a whole number, which {sampler} cannot sample. "
+                "Drop nuts_sampler=, or name it in fixed."
+            )
+        width = max(4, *(int(value.max()) for value in landscape.whole.values()))
+        defaults["step"] = [WholeSlice(model.discrete_value_vars, model=model, width=width)]
+        settings = {"target_accept": options.pop("target_accept", 0.9)} | options.pop("nuts", {})
+        if len(root := peaks[0].root):
+            settings |= {"scaling": root @ root.T if root.ndim == 2 else root**2, "is_cov": True}
+            defaults["step"].append(pm.NUTS(model.continuous_value_vars, model=model, **settings))
+    elif sampler == "pymc":
         defaults["init"] = "adapt_diag"
     elif sampler == "nutpie":
-        defaults |= {"initvals": starts[0], "compile_kwargs": {"jitter_rvs": set()}}
+        options["compile_kwargs"] = {"jitter_rvs": set()} | (options.get("compile_kwargs") or {})
     else:
         options["nuts"] = {"jitter": False} | options.get("nuts", {})
-    trace = pm.sample(
-        model=model, chains=len(starts), random_seed=rng, nuts_sampler=sampler, **defaults | options
-    )
-    # Not every sampler keeps its unconstrained draws.
-    unconstrain = unconstraining(model)
-    found = {variable.name: flat(trace["posterior"][variable.name]) for variable in model.free_RVs}
-    rows = [
-        flattened(unconstrain(dict(zip(found, values, strict=True))))
-        for values in zip(*found.values(), strict=True)
+    # nutpie starts all the chains of a call at one point.
+    if sampler != "nutpie" or "initvals" in options:
+        groups = [[start for group in groups for start in group]]
+    traces = [
+        pm.sample(
+            model=model,
+            chains=len(starts),
+            random_seed=rng,
+            nuts_sampler=sampler,
+            **defaults | {"initvals": starts[0] if sampler == "nutpie" else starts} | options,
+        )
+        for starts in groups
     ]
-    points = np.reshape(rows, (trace["posterior"].sizes["chain"], -1, len(rows[0])))
-    return Chains(points, trace["sample_stats"].to_dataset())
+    return Chains.joined([_chains_of(trace, landscape) for trace in traces])
+
+
+def _start_near(landscape: Landscape, peak: Peak, rng: np.random.Generator) -> Params:
+    if not len(peak.point):
+        return landscape.whole
+    around = Coordinates.around(peak)
+    z = _dispersed(around.density(landscape.density), len(peak.point), rng)
+    return landscape.density.point(around.points(z)) | landscape.whole
+
+
+def _chains_of(trace: xr.DataTree, landscape: Landscape, prefix: str = "") -> Chains:
+    group, params = trace[f"{prefix}posterior"], {}
+    size = group.sizes["chain"] * group.sizes["draw"]
+    for name, value in landscape.reference.items():
+        sampled = stored(name) in group.data_vars
+        params[name] = (
+            flat(group[stored(name)]) * 1.0
+            if sampled
+            else np.broadcast_to(value, (size, *value.shape))
+        )
+    stats = group.coords.to_dataset()[["chain", "draw"]]
+    if f"{prefix}sample_stats" in trace.children:
+        stats = _statistics(trace[f"{prefix}sample_stats"]).merge(stats)
+    kept = not prefix and "warmup_posterior" in trace.children
+    return Chains(params, stats, _chains_of(trace, landscape, "warmup_") if kept else None)

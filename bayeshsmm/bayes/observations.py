@@ -1,14 +1,16 @@
 """Data as the plain numbers that PyMC and ArviZ work with."""
 
 import dataclasses
+import json
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayeshsmm.bayes.posterior import saveable
+from bayeshsmm.bayes.posterior import saveable, stored
 from bayeshsmm.data import Sequences
+from bayeshsmm.data.foreign import LEVELS
 from bayeshsmm.families import emission
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import Sample
@@ -16,6 +18,8 @@ from bayeshsmm.models.structure import Structure
 
 #: The name of the observed variable.
 OBSERVED = "y"
+#: The names that groups along "time" give to variables and dimensions of their own.
+_TAKEN = {OBSERVED, "time", "chain", "draw", "state", "channel", "probability", "path", "path_draw"}
 
 
 def as_numbers(structure: Structure, sample: Sample) -> Sample:
@@ -52,18 +56,23 @@ def squeezed(structure: Structure, values: Array) -> Array:
     return values if column_labels(structure) else values[..., 0]
 
 
-def time_labels(sequences: Sequences) -> dict[str, Any]:
+def time_labels(sequences: Sequences) -> xr.Coordinates:
     """Coordinates along "time": the user's index, or positions and the index's levels."""
     index = sequences.index
     if not isinstance(index, pd.MultiIndex):
-        return {"time": _time_axis(index)}
-    coords: dict[str, Any] = {"time": np.arange(len(index))}
+        return xr.Coordinates({"time": _time_axis(index)})
+    levels: dict[str, Any] = {}
     for k, (name, level, codes) in enumerate(
         zip(index.names, index.levels, index.codes, strict=True)
     ):
-        taken = name in (None, "time", "chain", "draw", "state", OBSERVED)
-        coords[f"level_{k}" if taken else str(name)] = "time", _time_axis(level)[codes].to_numpy()
-    return coords
+        taken = name is None or stored(str(name)) in {*_TAKEN, *levels}
+        levels[f"level_{k}" if taken else stored(str(name))] = (
+            "time",
+            _time_axis(level)[codes].to_numpy(),
+        )
+    return xr.Coordinates(
+        {"time": ("time", np.arange(len(index)), {LEVELS: json.dumps(list(levels))})} | levels
+    )
 
 
 def _time_axis(index: pd.Index) -> pd.Index:
@@ -80,9 +89,13 @@ def observations(
 ) -> xr.Dataset:
     """[*leading, T, C] as a Dataset: one variable, or under `Independent` one for each column."""
     columns, dims = column_labels(structure), (*leading, "time")
-    coords = leading | time_labels(sequences)
+    coords = leading | dict(time_labels(sequences).variables)
     if "column" in columns:
-        variables = {str(name): (dims, values[..., c]) for c, name in enumerate(columns["column"])}
+        taken = {"chain", "draw", *coords}
+        names = [
+            f"{name}_observed" if name in taken else name for name in map(stored, columns["column"])
+        ]
+        variables = {name: (dims, values[..., c]) for c, name in enumerate(names)}
         return xr.Dataset(variables, coords)
     coords |= {dim: saveable(labels) for dim, labels in columns.items() if labels}
     return xr.Dataset({OBSERVED: ((*dims, *columns), squeezed(structure, values))}, coords)

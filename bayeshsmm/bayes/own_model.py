@@ -36,15 +36,13 @@ def hidden_variable(model: Any, name: str | None) -> Array:
     return found[name] if name else found.popitem()[1]
 
 
-def draws_for(idata: xr.DataTree, variables: list[Array]) -> Params:
+def draws_for(idata: xr.DataTree, names: list[str]) -> Params:
     """The posterior's draws of some of a model's variables, along one leading axis."""
     posterior = idata["posterior"]
-    for variable in variables:
-        if variable.name not in posterior.data_vars:
-            raise ValueError(
-                f"The posterior has no {variable.name!r}. Pass the model that was sampled."
-            )
-    return {variable.name: flat(posterior[variable.name]) for variable in variables}
+    for name in names:
+        if name not in posterior.data_vars:
+            raise ValueError(f"The posterior has no {name!r}. Pass the model that was sampled.")
+    return {name: flat(posterior[name]) for name in names}
 
 
 def replicated(

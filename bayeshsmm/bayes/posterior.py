@@ -13,7 +13,7 @@ from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
-from bayeshsmm.models.derived import derived_parameters, with_derived
+from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.labels import Symmetry, permuted, relabelled
 from bayeshsmm.models.packing import sample_from_dataset
 from bayeshsmm.models.parameter import STATE_DIMS, Labels, Params
@@ -65,16 +65,25 @@ def evenly(total: int, wanted: int | None) -> Array:
 
 def flat(variable: Any, dims: tuple[str, ...] = ()) -> Array:
     """A variable's draws along one leading axis, chain after chain."""
-    values = variable.transpose("chain", "draw", *dims, ...).to_numpy()
+    values = variable.transpose("chain", "draw", *map(stored, dims), ...).to_numpy()
     return values.reshape(-1, *values.shape[2:])
 
 
-def draws_of(idata: xr.DataTree, draws: int | None = None) -> Params:
+def draws_of(idata: xr.DataTree, draws: int | None = None, model: Model | None = None) -> Params:
     """The parameters along one leading axis, chain after chain, evenly thinned to `draws`."""
-    posterior = idata["posterior"]
-    parameters = model_of(idata).structure.parameters
+    posterior, model = idata["posterior"], model or model_of(idata)
     kept = evenly(posterior.sizes["chain"] * posterior.sizes["draw"], draws)
-    return {name: flat(posterior[name], p.dims)[kept] for name, p in parameters.items()}
+    return {
+        name: np.asarray(flat(posterior[stored(name)], p.dims)[kept], float)
+        if p.free.any()
+        else np.broadcast_to(model.params[name], (len(kept), *p.shape))
+        for name, p in model.structure.parameters.items()
+    }
+
+
+def stored(name: str) -> str:
+    """A name as PyMC and a DataTree can hold it: they read "/" as a path."""
+    return name.replace("/", "_")
 
 
 def saveable(labels: Labels | pd.Index) -> pd.Index:
@@ -85,25 +94,30 @@ def saveable(labels: Labels | pd.Index) -> pd.Index:
     return pd.Index([str(label) for label in index], dtype=object)
 
 
-def as_dataset(structure: Structure, draws: Params, chains: int) -> xr.Dataset:
-    """The inverse of `draws_of`, with the derived quantities added."""
-    described, values = structure.parameters | derived_parameters(structure), {}
-    coords: dict[str, Array] = {"chain": np.arange(chains)}
+def as_datasets(structure: Structure, draws: Params, chains: int) -> tuple[xr.Dataset, xr.Dataset]:
+    """The inverse of `draws_of`, with the derived quantities added; and apart, the constants."""
+    described = reported(structure, {name: value[0] for name, value in draws.items()})
+    varying, constant = {}, {}
     for name, value in with_derived(structure, draws).items():
         parameter = described[name]
+        coords = {stored(dim): saveable(labels) for dim, labels in parameter.coords.items()}
+        if not parameter.free.any():
+            constant[stored(name)] = xr.DataArray(np.array(value[0]), coords, list(coords))
+            continue
         shaped = np.array(value).reshape(chains, -1, *parameter.shape)
-        values[name] = ("chain", "draw", *parameter.dims), shaped
-        coords["draw"] = np.arange(shaped.shape[1])
-        coords |= {dim: saveable(labels) for dim, labels in parameter.coords.items()}
-    return xr.Dataset(values, coords)
+        coords = {"chain": np.arange(chains), "draw": np.arange(shaped.shape[1])} | coords
+        varying[stored(name)] = xr.DataArray(shaped, coords, list(coords))
+    return xr.Dataset(varying), xr.Dataset(constant)
 
 
 def symmetry_under(
-    structure: Structure, params: Params, known: Array | None, prior_classes: Array
+    structure: Structure, params: Params, sample: Sample, prior_classes: Array
 ) -> Symmetry:
     """The relabellings of the model that only exchange states with the same priors."""
     classes = np.asarray(prior_classes)
-    return Symmetry(structure, params, known, lambda order: bool((classes[order] == classes).all()))
+    return Symmetry(
+        structure, params, sample, lambda order: bool((classes[order] == classes).all())
+    )
 
 
 def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.DataTree:
@@ -117,14 +131,15 @@ def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.Dat
         return result
     first = {name: value[0] for name, value in draws.items()}
     classes = json.loads(_attribute(idata, PRIOR_CLASSES))
-    symmetry = symmetry_under(structure, first, sample_of(idata).known, classes)
+    symmetry = symmetry_under(structure, first, sample_of(idata), classes)
     order = symmetry.matching(draws, {name: reference_params[name] for name in draws})
     moved, posterior = relabelled(structure, draws, order), idata["posterior"].to_dataset()
+    names = {stored(name): name for name in moved}
     for name, variable in list(posterior.data_vars.items()):
         if set(STATE_DIMS) & set(variable.dims) and "draw" in variable.dims:
             dims = tuple(str(dim) for dim in variable.dims if dim not in ("chain", "draw"))
-            if name in moved:
-                dims, value = structure.parameters[name].dims, moved[name]
+            if (own := names.get(str(name))) is not None:
+                dims, value = tuple(map(stored, structure.parameters[own].dims)), moved[own]
             else:
                 value = permuted(flat(variable, dims), dims, order)
             ordered = variable.transpose("chain", "draw", *dims)

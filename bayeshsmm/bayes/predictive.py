@@ -37,7 +37,7 @@ def _one_step(likelihood: Likelihood, params: Params) -> Array:
 
 
 def compute_log_likelihood(
-    idata: xr.DataTree, unit: str = "point", *, model: Any = None, var_name: str | None = None
+    idata: xr.DataTree, unit: str = "one_step", *, model: Any = None, var_name: str | None = None
 ) -> xr.DataTree:
     """Add the group ``log_likelihood``, for `az.loo` and `az.compare`, and return `idata`.
 
@@ -47,10 +47,11 @@ def compute_log_likelihood(
     ----------
     idata
         A posterior.
-    unit : {"point", "one_step", "sequence"}
+    unit : {"one_step", "point", "sequence"}
+        ``"one_step"`` is log p(y_t | earlier observations). These terms sum to the
+        log-likelihood, and `az.loo` on them estimates one-step prediction.
         ``"point"`` is log p(y_t | all other observations), which measures interpolation.
-        ``"one_step"`` is log p(y_t | earlier observations), which tells sojourn laws apart better.
-        ``"sequence"`` is the log-likelihood of each sequence.
+        ``"sequence"`` is the log-likelihood of each sequence. The result's ``unit`` says which.
     model : pm.Model, optional
         The model that was sampled, unless `idata` comes from `fit_posterior`.
     var_name : str, optional
@@ -67,18 +68,19 @@ def compute_log_likelihood(
     terms: Any
     if unit == "sequence":
         dim, axis = "sequence", xr.Dataset(coords={"sequence": fitted.sequences})
-        kept = np.diff(fitted.seen.cumsum()[fitted.ends - 1], prepend=0) > 0
+        kept = np.diff((fitted.seen | fitted.known).cumsum()[fitted.ends - 1], prepend=0) > 0
         terms = fitted.likelihood.per_sequence
     else:
         fitted = fitted.stepwise()
-        dim, axis, kept, likelihood = "time", fitted.time, fitted.seen, fitted.likelihood
+        dim, axis, likelihood = "time", fitted.time, fitted.likelihood
+        kept = fitted.seen if unit == "point" else fitted.seen | fitted.known
         terms = likelihood.pointwise if unit == "point" else partial(_one_step, likelihood)
     check_draws("Pointwise log-likelihoods", len(positions), int(kept.sum()))
     values = np.empty((*map(len, leading.values()), kept.sum()))
     for row, params in zip(values.reshape(len(positions), -1), fitted.each(positions), strict=True):
         row[:] = terms(params)[kept]
     group = axis.isel({dim: kept}).assign_coords(leading).assign_attrs(unit=unit)
-    idata["log_likelihood"] = group.assign({fitted.name: ((*leading, dim), values)})
+    idata["log_likelihood"] = group.assign({fitted.name: ((*leading, dim), values, {"unit": unit})})
     return idata
 
 
@@ -113,7 +115,7 @@ def sample_posterior_predictive(
         labels = _thinned(idata, draws)[0]["draw"]
         idata["posterior_predictive"] = replicated(model, var_name, idata, labels, rng)
         return idata
-    fitted, (leading, positions) = fitted_from(idata, None, None), _thinned(idata, draws)
+    fitted, (leading, positions) = fitted_from(idata, model, var_name), _thinned(idata, draws)
     assert fitted.model is not None
     structure, sample = fitted.model.structure, fitted.likelihood.sample
     shape = sample.sequences.values.shape
@@ -170,5 +172,8 @@ def recover_states(
             filtered, arguments = likelihood.filtered(params, messages=True)
             row[:] = engine.sample_paths(*arguments, filtered, 1, rng)[0] % len(states)
         group["path"] = ("path_draw", "time"), states.to_numpy()[drawn]
+    rows = likelihood.sample.sequences if fitted.model else None
+    if rows is not None and rows.grouping is not None and steps == len(rows.values):
+        group = group.isel(time=rows.table_order).assign_coords(time=group["time"].variable)
     idata[STATES] = group.assign_coords(state=states)
     return idata

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.util import UNSET
 from scipy import special
 
-from bayeshsmm.bayes.defaults import SCALE_SHAPE, Belief
-from bayeshsmm.bayes.tensors import Wrap
-from bayeshsmm.families import Angle, Positive, Probability
+from bayeshsmm.bayes.tensors import TENSORS, Wrap, floats
+from bayeshsmm.families import NUMPY, Angle, Constraint, Count, Positive, Probability
+from bayeshsmm.families.beliefs import Belief
 from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.families.family import brief
 from bayeshsmm.families.namespace import Array
@@ -22,13 +23,17 @@ from bayeshsmm.models.parameter import Parameter, Params
 
 #: The logits of a nonparametric law's hazards scatter around a level that the data choose.
 _LEVEL, _LEVEL_SD, _HAZARD_SD = -2.0, 1.5, 1.25
+#: Past this logit, a probability has too few digits left to tell it from 1.
+_LARGEST_LOGIT = 30.0
 
 
 class Prior(NamedTuple):
     value: Array  #: the parameter, in its full shape
     text: str
     #: From a value of the parameter to those of its random variables, away from any boundary.
-    start: Callable[[Array], Params]
+    start: Callable[..., Params]
+    #: Whether `start` also takes the values of its family's other parameters.
+    relative: bool = False
 
 
 def scattered(values: Array, where: Array, rest: Array) -> Array:
@@ -54,41 +59,129 @@ def _shown(law: Any, settings: dict[str, Array]) -> str:
     return f"{law.__name__}({', '.join(f'{k}={short(v)}' for k, v in settings.items())})"
 
 
-def entrywise(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) -> Prior:
-    """The default prior of a parameter whose entries are not tied. `held` has the fixed ones."""
-    constraint, free, options = parameter.constraint, parameter.free, {}
-    law, settings = belief.law, belief.settings
-    if isinstance(constraint, Angle):
-        law, settings = pm.Uniform, {"lower": -np.pi, "upper": np.pi}
-        options = {"default_transform": pm.distributions.transforms.circular}
-    elif law is None:
-        law = {Positive: pm.LogNormal, Probability: pm.LogitNormal}.get(type(constraint), pm.Normal)
-        settings = {"mu": belief.centre, "sigma": belief.spread}
+def _entries(settings: Params, free: Array, wrap: Wrap) -> Params:
+    """A law's settings as tensors, for all of a parameter's entries or else for its free ones."""
     picked: Any = ... if free.all() else free
-    tensors = {
+    return {
         key: wrap(np.broadcast_to(value, free.shape)[picked].astype(float), True)
         if np.ndim(value)
         else wrap(np.float64(value))
         for key, value in settings.items()
     }
+
+
+def _law(constraint: Constraint, belief: Belief) -> tuple[Any, Params, Any]:
+    """A belief as a PyMC distribution, its settings, and the transform that PyMC does not give."""
+    transforms, normal = pm.distributions.transforms, {"mu": belief.centre, "sigma": belief.spread}
+    match belief.law:
+        case "Circle":
+            return pm.Uniform, {"lower": -np.pi, "upper": np.pi}, transforms.circular
+        case "Beta":
+            return pm.Beta, {"alpha": 1.0, "beta": 1.0}, UNSET
+        case "Exponential":
+            return pm.Exponential, {"scale": belief.scale}, UNSET
+        case "InverseGamma":
+            return pm.InverseGamma, {"alpha": belief.shape, "beta": belief.scale}, UNSET
+        case "Geometric":
+            return pm.Geometric, {"p": 1 / belief.scale}, UNSET
+    if isinstance(constraint, Probability):
+        return pm.LogitNormal, normal, transforms.logodds
+    return pm.LogNormal if isinstance(constraint, Positive) else pm.Normal, normal, UNSET
+
+
+def entrywise(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) -> Prior:
+    """The default prior of a parameter whose entries are not tied. `held` has the fixed ones."""
+    constraint, free = parameter.constraint, parameter.free
+    law, settings, transform = _law(constraint, belief)
+    options = _entries(settings, free, wrap) | {"default_transform": transform}
     if free.all():
         name = parameter.name
-        value = law(name, **tensors, **options, shape=free.shape, dims=parameter.dims)
+        value = floats(law(name, **options, shape=free.shape, dims=parameter.dims))
     else:
         name = f"{parameter.name}_free"
-        variable = law(name, **tensors, **options, shape=int(free.sum()))
+        variable = law(name, **options, shape=int(free.sum()))
         value = named(parameter, scattered(variable, free, held))
 
     def start(value: Array) -> Params:
-        if isinstance(constraint, Positive | Probability):
+        if isinstance(constraint, Positive | Probability) and belief.law != "InverseGamma":
             reach = (2 if getattr(constraint, "at_infinity", None) else 5) * belief.spread
-            linked = np.clip(constraint.link(value), belief.centre - reach, belief.centre + reach)
-            value = np.exp(linked) if isinstance(constraint, Positive) else special.expit(linked)
-        return {
-            name: np.asarray(wrapped(value) if isinstance(constraint, Angle) else value)[picked]
-        }
+            lowest = (
+                -np.inf
+                if belief.law == "Exponential" and np.all(value > 0)
+                else belief.centre - reach
+            )
+            value = constraint.inverse(
+                NUMPY, np.clip(constraint.link(value), lowest, belief.centre + reach)
+            )
+        elif belief.law == "InverseGamma":
+            value = np.maximum(value, belief.scale / 10)
+        value = np.asarray(wrapped(value) if isinstance(constraint, Angle) else value)
+        value = value if free.all() else value[free]
+        return {name: value.astype(np.int64) if isinstance(constraint, Count) else value}
 
     return Prior(value, _shown(law, settings), start)
+
+
+def _normal(name: str, parameter: Parameter, belief: Belief, wrap: Wrap) -> tuple[Array, str]:
+    """A normal variable for the free entries, along one axis."""
+    settings = {"mu": belief.centre, "sigma": belief.spread}
+    tensors = {
+        key: x.ravel() if x.ndim else x
+        for key, x in _entries(settings, parameter.free, wrap).items()
+    }
+    return pm.Normal(name, **tensors, shape=int(parameter.free.sum())), _shown(pm.Normal, settings)
+
+
+def relative(
+    parameter: Parameter, held: Array, belief: Belief, others: Params, wrap: Wrap
+) -> Prior:
+    """The default prior of a parameter that is expected in proportion to others of its family."""
+    constraint, free, name, link = (
+        parameter.constraint,
+        parameter.free,
+        f"{parameter.name}_relative",
+        belief.relative,
+    )
+    assert link is not None
+    variable, text = _normal(name, parameter, belief, wrap)
+    at = np.flatnonzero(free)
+    shift, factor = link(TENSORS, {k: value.ravel()[at] for k, value in others.items()})
+    linked = shift + factor * variable
+    if isinstance(constraint, Probability):
+        linked = _LARGEST_LOGIT - pt.softplus(_LARGEST_LOGIT - linked)
+
+    def start(value: Array, others: Params) -> Params:
+        shift, factor = link(NUMPY, others)
+        found = np.asarray((constraint.link(value) - shift) / factor)
+        return {
+            name: np.clip(
+                found, belief.centre - 5 * belief.spread, belief.centre + 5 * belief.spread
+            )[free]
+        }
+
+    value = named(parameter, scattered(constraint.inverse(TENSORS, linked), free, held))
+    return Prior(
+        value, f"{text} on the link scale, relative to the law's other parameter", start, True
+    )
+
+
+def coefficients(
+    parameter: Parameter, held: Array, belief: Belief, centring: Array, wrap: Wrap
+) -> Prior:
+    """The default prior of a formula's coefficients, whatever the terms' origins."""
+    free, name, first = (
+        parameter.free,
+        f"{parameter.name}_centred",
+        np.arange(parameter.shape[-1]) == 0,
+    )
+    variable, text = _normal(name, parameter, belief, wrap)
+    centred = scattered(variable, free, held)
+    value = centred - first * (centred * wrap(centring, True)).sum(-1, keepdims=True)
+
+    def start(value: Array) -> Params:
+        return {name: (value + first * (value * centring).sum(-1, keepdims=True))[free]}
+
+    return Prior(named(parameter, value), f"{text}, with the intercept at the terms' means", start)
 
 
 class _Sticks:
@@ -130,6 +223,11 @@ def dirichlet(parameter: Parameter, held: Array, weights: Array, wrap: Wrap) -> 
     return Prior(value, _shown(pm.Dirichlet, {"a": shown}), lambda p: {name: sticks.shares(p)})
 
 
+def flat_weights(parameter: Parameter) -> Array:
+    """Weights of 1, or less in a long row, where so many would outweigh a state's data."""
+    return np.clip(4 / np.maximum(parameter.free.sum(-1, keepdims=True), 1), 0.25, 1.0)
+
+
 def hazards(parameter: Parameter, held: Array) -> Prior:
     """The default prior of a nonparametric law of stays.
 
@@ -155,13 +253,16 @@ def covariance(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) ->
     free, size = parameter.free, parameter.shape[-1]
     diagonal, below = free & np.eye(size, dtype=bool), np.tril(free, -1)
     names = f"{parameter.name}_factor_diagonal", f"{parameter.name}_factor_below"
-    noise, spread = belief.settings["noise"], belief.spread
+    noise, spread = belief.scale, belief.spread
 
     def by_row(values: Array, where: Array) -> Array:
         return wrap(np.broadcast_to(values[:, None], free.shape)[where], True)
 
     scales = pm.InverseGamma(
-        names[0], SCALE_SHAPE, by_row(noise, diagonal), shape=int(diagonal.sum())
+        names[0],
+        by_row(belief.shape * np.ones(size), diagonal),
+        by_row(noise, diagonal),
+        shape=int(diagonal.sum()),
     )
     factor = scattered(scales, diagonal, 0.0)
     if size > 1:
@@ -174,7 +275,7 @@ def covariance(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) ->
         return {names[0]: found[diagonal], names[1]: found[below]}
 
     text = (
-        f"Cholesky diagonal ~ {_shown(pm.InverseGamma, {'alpha': SCALE_SHAPE, 'beta': noise})}, "
+        f"Cholesky diagonal ~ {_shown(pm.InverseGamma, {'alpha': belief.shape, 'beta': noise})}, "
         f"below it ~ {_shown(pm.Normal, {'mu': 0, 'sigma': spread})}"
     )
     return Prior(named(parameter, pt.where(free, product, held)), text, start)

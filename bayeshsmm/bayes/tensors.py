@@ -9,7 +9,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.graph.utils import MissingInputError
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.variable import TensorVariable
@@ -96,6 +96,29 @@ def floats(value: Any) -> Array:
     if isinstance(value, Variable):
         return pt.cast(value, "float64")
     return pt.as_tensor(np.asarray(value, dtype=np.float64))
+
+
+def in_doubles(logp: Array, dist: Array) -> Array:
+    """A distribution's density with its parameters as doubles. In singles, which PyMC also makes
+    of a typed 4.0, a pmf sums to 1 only within 4e-7."""
+    used = set(ancestors([logp]))
+    narrow = ("float16", "float32", "int8", "int16")
+    doubles = {
+        x: floats(x) for x in dist.owner.inputs if x in used and getattr(x, "dtype", "") in narrow
+    }
+    for node in toposort([logp], blockers=list(doubles)) if doubles else []:
+        if doubles.keys() & node.inputs:
+            inputs = [doubles.get(x, x) for x in node.inputs]
+            doubles.update(zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True))
+    return doubles.get(logp, logp)
+
+
+def check_precision() -> None:
+    if pytensor.config.floatX != "float64":
+        raise ValueError(
+            f"PyTensor has floatX={pytensor.config.floatX}, but a likelihood summed over a long "
+            'series needs doubles. Set pytensor.config.floatX = "float64" first.'
+        )
 
 
 def constant(value: Array, fixed_shape: bool = False) -> Array:

@@ -150,30 +150,39 @@ def _check_steps(times: Any, layout: Layout, written: bool) -> None:
     if times.hasnans:
         place = layout.locate(int(np.argmax(times.isna())))
         raise ValueError(f"The time index has no time at {place}. Fill it in, or drop the row.")
+    if (found := _fault(times, layout)) is None:
+        return
+    fault, t, remedy = found
+    if remedy == remedies.UNSORTED:  # say now what would be wrong next
+        sequence = np.repeat(np.arange(len(layout.ends)), layout.lengths)
+        further = _fault(times[np.lexsort((times.asi8, sequence))], layout)
+        remedy += "" if further is None else f" Once sorted, it {further[0]}. {further[2]}"
+    _refuse(fault, times, t, layout, remedies.WRITTEN * written + remedy)
+
+
+def _fault(times: Any, layout: Layout) -> tuple[str, int, str] | None:
+    """What is wrong with the steps, the first row at which it is, and the remedy."""
     inside = _inside(layout)
     steps = np.diff(times.asi8)[inside]
-    if not steps.size:
-        return
+    if not steps.size or (steps.min() > 0 and _constant(steps)):
+        return None
     if steps.min() < 0:
         fault, wrong, remedy = "is not sorted", steps < 0, remedies.UNSORTED
     elif steps.min() == 0:
         fault, wrong, remedy = "repeats a time", steps == 0, remedies.REPEATED
-    elif _constant(steps):
-        return
     else:
         dates = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
         clocks = {"elapsed": steps}
         if isinstance(dates, pd.DatetimeIndex):
             clocks.update(_calendar_steps(dates, inside))
             if any(map(_constant, clocks.values())) or _follow_a_rare_calendar(dates, layout):
-                return
+                return None
         # The clock that explains most steps points at the real gap, not at a short month.
         usual = {name: np.sort(clock)[(len(clock) - 1) // 2] for name, clock in clocks.items()}
         best = min(clocks, key=lambda name: np.count_nonzero(clocks[name] != usual[name]))
         fault, wrong = "skips or changes its step", clocks[best] != usual[best]
         remedy = remedies.for_skips(times, best, clocks[best], usual[best])
-    t = int(np.flatnonzero(inside)[np.argmax(wrong)]) + 1
-    _refuse(fault, times, t, layout, remedies.WRITTEN * written + remedy)
+    return fault, int(np.flatnonzero(inside)[np.argmax(wrong)]) + 1, remedy
 
 
 def _constant(steps: NDArray[np.integer]) -> bool:

@@ -23,7 +23,7 @@ class _Kernel(CPUDispatcher):
         return uninterrupted(super().__call__, *args, **kwargs)
 
 
-def _disabled(*_: Any) -> NoReturn:
+def _disabled(*_: Any, **__: Any) -> NoReturn:
     raise RuntimeError(
         "NUMBA_DISABLE_JIT is set, but the recursions of bayeshsmm use vector instructions that "
         "exist only in compiled code. Unset it to score, decode, simulate or fit."

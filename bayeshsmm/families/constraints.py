@@ -3,22 +3,26 @@
 Each has a link to the real line. Scores, covariate effects and Wald intervals are on that scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
+from bayeshsmm.families.beliefs import DefaultPrior
 from bayeshsmm.families.namespace import NUMPY, Array, Namespace
 
 #: How far from 1 typed probabilities may sum. They are then normalised.
 SUM_TOLERANCE = 1e-6
+#: What a model holds for a parameter at infinity. Its law is then the limit to ten digits.
+INFINITE = 1e10
 
 
 @dataclass(frozen=True)
 class Constraint:
     #: The axes of one value, after those of states.
     dims: tuple[str, ...] = ()
+    prior: DefaultPrior | None = field(default=None, kw_only=True)
 
     requirement: ClassVar[str] = "be finite"
     #: How many of the last axes are tied together by the constraint.
@@ -34,6 +38,13 @@ class Constraint:
 
     def inverse(self, xp: Namespace, linked: Array) -> Array:
         return linked
+
+    def reported(self, value: Array) -> Array:
+        """A value as users are shown it; `held` is the inverse."""
+        return value
+
+    def held(self, value: Array) -> Array:
+        return value
 
     def default(self, shape: tuple[int, ...]) -> Array:
         """The value at the origin of the link scale."""
@@ -76,6 +87,12 @@ class Positive(Constraint):
 
     def inverse(self, xp: Namespace, linked: Array) -> Array:
         return xp.exp(linked)
+
+    def reported(self, value: Array) -> Array:
+        return np.where(value > INFINITE / 2, np.inf, value) if self.at_infinity else value
+
+    def held(self, value: Array) -> Array:
+        return np.where(value == np.inf, INFINITE, value) if self.at_infinity else value
 
 
 @dataclass(frozen=True)

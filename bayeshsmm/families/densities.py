@@ -3,12 +3,8 @@
 import numpy as np
 from scipy import special
 
-from bayeshsmm.families.constraints import Positive
 from bayeshsmm.families.family import Values, moments, sum_to
 from bayeshsmm.families.namespace import Array, Namespace
-
-POISSON = {"mu": Positive(zero=True)}
-NEGATIVE_BINOMIAL = {"mu": Positive(zero=True), "alpha": Positive(at_infinity="Poisson")}
 
 
 def poisson(xp: Namespace, n: Array, mu: Array) -> Array:

@@ -1,5 +1,6 @@
 """What sojourn and emission families share."""
 
+import copy
 import inspect
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -7,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bayeshsmm.data.labelled import Labelled, read_labelled
 from bayeshsmm.engine.jit import summing_kernel
-from bayeshsmm.families.constraints import Constraint, Count, Real
+from bayeshsmm.families.constraints import Constraint, Count, Real, Simplex
 from bayeshsmm.families.namespace import NUMPY, Array, Namespace, is_symbolic
 
 Values = dict[str, Array]
@@ -32,7 +34,12 @@ class Family:
     #: Whether `estimate` is the exact weighted maximum and not only a good start.
     exact_estimate: ClassVar[bool] = False
 
+    #: The argument of a model that such a family is.
+    component: ClassVar[str] = "family"
+
     given: Mapping[str, Array]
+    #: Those of the values whose states are in an order of their own, until a model gives its.
+    labelled: Mapping[str, Labelled]
     _settings: Mapping[str, Any]
     _signature: ClassVar[inspect.Signature]
 
@@ -51,15 +58,44 @@ class Family:
         except TypeError as error:
             names = ", ".join(self._signature.parameters)
             raise TypeError(f"{type(self).__name__} {error}. Its arguments are {names}.") from None
-        given = {
-            name: as_values(f"{type(self).__name__}'s {name}", bound[name])
-            for name in self.parameters
-            if bound.get(name) is not None
-        }
-        settings = {name: bound.get(name, default) for name, default in self.options.items()}
-        self.__dict__.update(given=given, _settings=settings)
+        given: Values = {}
+        labelled: dict[str, Labelled] = {}
+        for name, constraint in self.parameters.items():
+            if (value := bound.get(name)) is None:
+                continue
+            if found := labels_of(self._whose(name), value, constraint):
+                labelled[name] = found.ordered(("state", "next_state", *constraint.dims))
+            given[name] = as_values(self._whose(name), labelled[name].values if found else value)
+        settings = {k: copy.copy(bound.get(k, default)) for k, default in self.options.items()}
+        self.__dict__.update(given=given, labelled=labelled, _settings=settings)
         self.__dict__.update(_settings=settings | self.checked_options())
-        self.__dict__.update(given=MappingProxyType(given))
+        for name, found in list(labelled.items()):
+            own = {dim: self.coords().get(dim) for dim in self.parameters[name].dims}
+            labelled[name] = found = found.arranged(self._whose(name), own)
+            given[name] = as_values(name, found.values)
+            if not any(found.axes):
+                del labelled[name]
+        self.__dict__.update(given=MappingProxyType(given), labelled=MappingProxyType(labelled))
+
+    def _whose(self, name: str) -> str:
+        return f"{type(self).__name__}'s {name}"
+
+    def last_axis(self, name: str) -> tuple[Any, ...] | range | None:
+        """The labels or positions along a given value's last axis."""
+        value = self.given.get(name)
+        if not isinstance(value, np.ndarray) or not value.ndim:
+            return None
+        return (name in self.labelled and self.labelled[name].names(-1)) or range(value.shape[-1])
+
+    def in_order(self, coords: Mapping[str, Any]) -> Self:
+        """The family with its labelled values arranged along these axes of states."""
+        arranged = {
+            name: value.arranged(
+                self._whose(name), {**coords, **dict.fromkeys(self.parameters[name].dims)}
+            ).values
+            for name, value in self.labelled.items()
+        }
+        return self.replace(**arranged) if arranged else self
 
     def checked_options(self) -> dict[str, Any]:
         """Refuse bad options, and return those that are to be tidied or follow from values."""
@@ -74,6 +110,9 @@ class Family:
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A family cannot be changed. Use replace({name}=...) for a new one.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (type(self), self.arguments())
@@ -91,7 +130,7 @@ class Family:
     def arguments(self) -> dict[str, Any]:
         """The constructor arguments that differ from their defaults."""
         changed = {k: v for k, v in self._settings.items() if v != self.options[k]}
-        return {**self.given, **changed}
+        return {**self.given, **self.labelled, **changed}
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
@@ -100,27 +139,24 @@ class Family:
     @classmethod
     def registered_name(cls) -> str:
         """The name under which the family is saved."""
-        return cls.__name__
+        return saved_name(cls, f"{cls.component}.{cls.__name__}")
 
     def to_dict(self) -> dict[str, Any]:
         """The family as JSON values."""
         plain = {
             k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in self.arguments().items()
         }
+        plain |= {k: [v.values.tolist(), v.axes] for k, v in self.labelled.items()}
         return {"family": self.registered_name(), "arguments": plain}
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Any:
         """The inverse of `to_dict`. It imports nothing: a user's family must be defined first."""
-        if saved["family"] not in _FAMILIES:
-            raise ValueError(
-                f"The family {saved['family']!r} is not known. Define or import its class first."
-            )
         arguments = {
             name: Family.from_dict(value) if isinstance(value, dict) else value
             for name, value in saved["arguments"].items()
         }
-        return _FAMILIES[saved["family"]](**arguments)
+        return saved_class(_FAMILIES, saved["family"])(**arguments)
 
     def coords(self) -> dict[str, tuple[Any, ...] | None]:
         """The labels along each of the parameters' own `dims`; None until the data decide."""
@@ -171,6 +207,33 @@ def _rebuilt(kind: type[Family], arguments: dict[str, Any]) -> Family:
     return kind(**arguments)
 
 
+def saved_name(kind: type, name: str) -> str:
+    """A user's class is marked, so that it never takes the place of one of ours, nor ours of it."""
+    return name if kind.__module__.startswith("bayeshsmm.") else f"own.{name}"
+
+
+def saved_class[T](classes: Mapping[str, T], name: str) -> T:
+    for key in (name, f"own.{name}"):  # format 1 has no mark
+        if key in classes:
+            return classes[key]
+    raise ValueError(
+        f"The family or model {name!r} is not known. Define or import its class first."
+    )
+
+
+def labels_of(what: str, value: Any, constraint: Constraint) -> Labelled | None:
+    """A value with its labels, if it has any. A probability that is left out of its row is 0."""
+    if isinstance(value, np.ndarray) or is_symbolic(value):
+        return None
+    return read_labelled(what, value, 0.0 if isinstance(constraint, Simplex) else np.nan)
+
+
+def frozen(array: Array) -> Array:
+    """A copy whose flags cannot be set back to writeable."""
+    array = np.asarray(array)
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
 def as_values(what: str, value: Any) -> Array:
     """A private, read-only array of floats, or a tensor as it is."""
     if is_symbolic(value):
@@ -181,8 +244,7 @@ def as_values(what: str, value: Any) -> Array:
         raise ValueError(
             f"{what} must be numbers in rows of equal length, but is {value!r:.80}."
         ) from None
-    array.flags.writeable = False
-    return array
+    return frozen(array)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

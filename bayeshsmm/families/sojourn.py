@@ -5,12 +5,14 @@ Every family takes ``by``: one law for each ``"state"`` (the default), ``"transi
 adds ``min_duration - 1`` steps to every stay.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayeshsmm.families import densities
+from bayeshsmm.families import beliefs, densities
+from bayeshsmm.families.beliefs import Belief, Scales
 from bayeshsmm.families.constraints import Count, Positive, Probability, Real, Simplex
 from bayeshsmm.families.family import Family, Values, check_entries, moments, sum_to, whole_number
 from bayeshsmm.families.namespace import Array, Namespace
@@ -35,6 +37,23 @@ AXES = {
     "next_state": ("next_state",),
     "none": (),
 }
+_TERMS, _GREGORY = 256, (1 / 2, -1 / 12, 1 / 24, -19 / 720, 3 / 160, -863 / 60480)
+
+
+def _one_over_typical(stay: Scales) -> Belief:
+    return Belief(-stay.centre, stay.spread)
+
+
+def _past_typical(stay: Scales) -> Belief:
+    return Belief(stay.centre + 1, stay.spread)
+
+
+def _over_the_mean(xp: Namespace, law: Mapping[str, Array]) -> tuple[Array, Array]:
+    return xp.log(law["mu"]), 1.0
+
+
+def _over_beta(xp: Namespace, law: Mapping[str, Array]) -> tuple[Array, Array]:
+    return 0.0, law["beta"]
 
 
 class Sojourn(Family):
@@ -43,11 +62,8 @@ class Sojourn(Family):
     An unbounded law must have one mode and a finite mean.
     """
 
+    component = "sojourn"
     options = {"by": "state", "min_duration": 1}
-
-    @classmethod
-    def registered_name(cls) -> str:
-        return f"sojourn.{cls.__name__}"
 
     def checked_options(self) -> dict[str, Any]:
         if self.by not in tuple(AXES):
@@ -61,9 +77,17 @@ class Sojourn(Family):
         """The steps added to every stay."""
         return self._settings.get("min_duration", 1) - 1
 
-    def longest(self, params: Values) -> int | None:
+    def longest(self, params: Values) -> Array | None:
         """The end of the support, before any delay; None if there is none."""
         return None
+
+    def uncapped(self, share: float, reach: float) -> "Sojourn":
+        """If the law has a cap, one with a `share` of its stays past it, by `reach` times it."""
+        return self
+
+    def regular_from(self, params: Values) -> int:
+        """The length from which an unbounded law has one mode at most."""
+        return 1
 
     def mean(self, *args: Any, **params: Any) -> Array | None:
         """The mean before any delay, or None to have it summed."""
@@ -83,11 +107,12 @@ class Sojourn(Family):
 class Nonparametric(Sojourn):
     """Any law on 1..`max_duration`, with P(K = k) at index k - 1 of `pmf`.
 
-    For an observed chain `max_duration` defaults to the longest stay in the data.
+    For an observed chain `max_duration` defaults to the longest stay in the data. No data can show
+    that to be a limit, so the fit also sets `tail`, by which forecasts let a stay go on past it.
     """
 
     parameters = {"pmf": Simplex(("duration",))}
-    options = {"max_duration": None, "by": "state"}
+    options = {"max_duration": None, "by": "state", "tail": None}
     exact_estimate = True
 
     def checked_options(self) -> dict[str, Any]:
@@ -96,16 +121,21 @@ class Nonparametric(Sojourn):
         if isinstance(self.pmf, np.ndarray):
             if self.pmf.ndim == 0:
                 raise ValueError("pmf needs a value for each length. Did you mean max_duration=?")
-            size = self.pmf.shape[-1] if size is None else size
+            lengths: Any = self.last_axis("pmf")
+            size = size or (len(lengths) if isinstance(lengths, range) else max(lengths))
         if size is not None:
             check_entries("pmf", size := whole_number("max_duration", size, 1))
-        return {"max_duration": size}
+        return {"max_duration": size, "tail": self.tail and tuple(map(tuple, self.tail))}
 
     def coords(self) -> dict[str, tuple[Any, ...] | None]:
         return {"duration": self.max_duration and tuple(range(1, self.max_duration + 1))}
 
-    def longest(self, params: Values) -> int:
-        return params["pmf"].shape[-1]
+    def longest(self, params: Values) -> Array:
+        return self.max_duration or params["pmf"].shape[-1]
+
+    def uncapped(self, share: float, reach: float) -> Sojourn:
+        hazard = 1 / (1 + reach * self.max_duration)
+        return WithTail(share=share, start=self.max_duration + 1, hazard=hazard)
 
     def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
         size = pmf.shape[-1]
@@ -121,10 +151,28 @@ class Nonparametric(Sojourn):
         return {"pmf": sum_to(weights[..., None, : self.max_duration], params["pmf"].shape)}
 
 
+class WithTail(Sojourn):
+    """A `Nonparametric` law that gives a share of its mass from the length `cut` on to a geometric
+    tail, which begins at `start`. Each option is a number, or one for each window as [W, 1]."""
+
+    parameters = Nonparametric.parameters
+    options = {"by": "state", "cut": 1, "share": 0.0, "start": 1, "hazard": 1.0}
+
+    def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
+        lengths = np.arange(1, pmf.shape[-1] + 1)
+        moved = self.share * (pmf[..., 0, :] * (lengths >= self.cut)).sum(-1, keepdims=True)
+        body = Nonparametric().log_density(xp, k, pmf) + np.log1p(-self.share * (k >= self.cut))
+        tail = np.log(moved * self.hazard) + special.xlog1py(k - self.start, -self.hazard)
+        return np.logaddexp(body, np.where(k >= self.start, tail, -np.inf))
+
+    def regular_from(self, params: Values) -> int:
+        return params["pmf"].shape[-1] + 1
+
+
 class Geometric(Sojourn):
     """P(K = k) = p (1 - p)^(k - 1), with mean 1 / p: the stays of a Markov chain."""
 
-    parameters = {"p": Probability(zero=False)}
+    parameters = {"p": Probability(zero=False, prior=_one_over_typical)}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, k: Array, p: Array) -> Array:
@@ -143,7 +191,7 @@ class Geometric(Sojourn):
 class Poisson(Sojourn):
     """K - 1 is Poisson with mean `mu`, so a stay has mean `mu` + 1."""
 
-    parameters = densities.POISSON
+    parameters = {"mu": Positive(zero=True, prior=beliefs.typical)}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, k: Array, mu: Array) -> Array:
@@ -165,7 +213,9 @@ class NegativeBinomial(Sojourn):
     `alpha` = 1 is the geometric law, and a large `alpha` the Poisson.
     """
 
-    parameters = densities.NEGATIVE_BINOMIAL
+    parameters = Poisson.parameters | {
+        "alpha": Positive(at_infinity="Poisson", prior=Belief(0.5, 1.5))
+    }
 
     def log_density(self, xp: Namespace, k: Array, mu: Array, alpha: Array) -> Array:
         return densities.negative_binomial(xp, k - 1, mu, alpha)
@@ -180,10 +230,42 @@ class NegativeBinomial(Sojourn):
         return densities.negative_binomial_score(x - 1, weights, **params)
 
 
-class DiscreteWeibull(Sojourn):
+class _Continuous(Sojourn):
+    """A continuous law, rounded up to whole steps."""
+
+    def survival(self, x: Array, *args: Any, **params: Any) -> Array:
+        """P(X > x), for x from 0 on."""
+        raise NotImplementedError
+
+    def excess(self, x: Array, *args: Any, **params: Any) -> Array:
+        """The mean of max(X - x, 0)."""
+        raise NotImplementedError
+
+    def mean(self, **params: Array) -> Array:
+        """The sum of the survival over whole x: term by term where it may be rough, and from
+        there on by its integral, with Gregory's corrections."""
+        centre = self.excess(np.zeros(1), **params)
+        first = np.clip(np.floor(centre) - _TERMS // 2, 0, 1e15)
+        first = np.where(self.survival(first, **params) == 1, first, 0.0)
+        terms = self.survival(first + np.arange(_TERMS + len(_GREGORY)), **params)
+        rest = self.excess(first + _TERMS, **params)
+        for order, weight in enumerate(_GREGORY):
+            rest = rest + weight * np.diff(terms[..., _TERMS:], order)[..., :1]
+        return first + terms[..., :_TERMS].sum(-1, keepdims=True) + rest
+
+
+def _by_weibull_scale(stay: Scales) -> Belief:
+    """The logit of q is about beta times the log of a typical stay."""
+    return Belief(stay.centre, stay.spread, relative=_over_beta)
+
+
+class DiscreteWeibull(_Continuous):
     """P(K > k) = q^(k^beta). The hazard rises with age if `beta` > 1."""
 
-    parameters = {"q": Probability(zero=False, one=False), "beta": Positive()}
+    parameters = {
+        "q": Probability(zero=False, one=False, prior=_by_weibull_scale),
+        "beta": Positive(prior=Belief(0.3, 0.5)),
+    }
 
     def log_density(self, xp: Namespace, k: Array, q: Array, beta: Array) -> Array:
         # (k - 1)^beta / k^beta, in a form that keeps its digits when k is large.
@@ -191,6 +273,13 @@ class DiscreteWeibull(Sojourn):
         log_survival = xp.log(q) * xp.exp(xp.minimum(beta * xp.log(k), 300.0))
         log_hazard = xp.log(-xp.expm1(-log_survival * xp.expm1(log_ratio)))
         return log_survival * xp.exp(log_ratio) + log_hazard
+
+    def survival(self, x: Array, q: Array, beta: Array) -> Array:
+        return np.exp(np.log(q) * x**beta)
+
+    def excess(self, x: Array, q: Array, beta: Array) -> Array:
+        whole = np.exp(special.gammaln(1 + 1 / beta) - np.log(-np.log(q)) / beta)
+        return whole * special.gammaincc(1 / beta, -np.log(q) * x**beta)
 
     def estimate(self, x: Array, weights: Array) -> Values:
         _, mean, variance = moments(np.log(x - 0.5), weights)
@@ -204,7 +293,7 @@ class DiscreteWeibull(Sojourn):
 class Logarithmic(Sojourn):
     """P(K = k) = -p^k / (k log(1 - p)): many short stays and a few very long ones."""
 
-    parameters = {"p": Probability(zero=False, one=False)}
+    parameters = {"p": Probability(zero=False, one=False, prior=_past_typical)}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, k: Array, p: Array) -> Array:
@@ -219,12 +308,12 @@ class Logarithmic(Sojourn):
 
 
 class Uniform(Sojourn):
-    """Uniform on 1..`upper`. That whole number is found by search and has no standard error."""
+    """Uniform on 1..`upper`. That whole number has a posterior, but no standard error."""
 
     parameters = {"upper": Count()}
 
-    def longest(self, params: Values) -> int:
-        return int(np.max(params["upper"]))
+    def longest(self, params: Values) -> Array:
+        return params["upper"].max()
 
     def log_density(self, xp: Namespace, k: Array, upper: Array) -> Array:
         return xp.where(k <= upper, -xp.log(upper), -np.inf)
@@ -236,8 +325,8 @@ class Uniform(Sojourn):
         return {"upper": np.where(weights > 1e-9 * weights.max(1, keepdims=True), x, 1.0).max(1)}
 
 
-class _RoundedUp(Sojourn):
-    """A continuous law, rounded up to whole steps."""
+class _RoundedUp(_Continuous):
+    """One whose pmf is a difference of its distribution function."""
 
     def tails(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
         """P(X <= x) and P(X > x)."""
@@ -259,7 +348,10 @@ class _RoundedUp(Sojourn):
 class Gamma(_RoundedUp):
     """A gamma variable with mean `mu` and standard deviation `sigma`, rounded up."""
 
-    parameters = {"mu": Positive(), "sigma": Positive()}
+    parameters = {
+        "mu": Positive(prior=beliefs.typical),
+        "sigma": Positive(prior=Belief(-0.5, 0.75, relative=_over_the_mean)),
+    }
 
     def tails(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
         shape, scaled = (mu / sigma) ** 2, x * mu / sigma**2
@@ -267,6 +359,13 @@ class Gamma(_RoundedUp):
 
     def log_pdf(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
         return densities.gamma(xp, x, mu, sigma)
+
+    def survival(self, x: Array, mu: Array, sigma: Array) -> Array:
+        return special.gammaincc((mu / sigma) ** 2, x * mu / sigma**2)
+
+    def excess(self, x: Array, mu: Array, sigma: Array) -> Array:
+        beyond = special.gammaincc((mu / sigma) ** 2 + 1, x * mu / sigma**2)
+        return mu * beyond - x * self.survival(x, mu, sigma)
 
     def estimate(self, x: Array, weights: Array) -> Values:
         _, mean, variance = moments(x - 0.5, weights)
@@ -276,7 +375,7 @@ class Gamma(_RoundedUp):
 class LogNormal(_RoundedUp):
     """A variable whose log is normal with mean `mu` and standard deviation `sigma`, rounded up."""
 
-    parameters = {"mu": Real(), "sigma": Positive()}
+    parameters = {"mu": Real(prior=beliefs.typical), "sigma": Positive(prior=Belief(-0.5, 0.5))}
 
     def tails(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
         z = (xp.log(x) - mu) / (sigma * np.sqrt(2))
@@ -284,6 +383,13 @@ class LogNormal(_RoundedUp):
 
     def log_pdf(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
         return densities.normal(xp, xp.log(x), mu, sigma) - xp.log(x)
+
+    def survival(self, x: Array, mu: Array, sigma: Array) -> Array:
+        return special.ndtr((mu - np.log(x)) / sigma)
+
+    def excess(self, x: Array, mu: Array, sigma: Array) -> Array:
+        beyond = self.survival(x, mu + sigma**2, sigma)
+        return np.exp(mu + sigma**2 / 2) * beyond - x * self.survival(x, mu, sigma)
 
     def estimate(self, x: Array, weights: Array) -> Values:
         _, mean, variance = moments(np.log(x - 0.5), weights)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm.families.family import whole_number
+from bayeshsmm.mle import verdict
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run
@@ -17,6 +18,7 @@ from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.labels import Symmetry, relabelled
 from bayeshsmm.models.model import Seed
 from bayeshsmm.models.parameter import labelled
+from bayeshsmm.models.recording import Recording, recording_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -45,23 +47,26 @@ def replicated[R](
     return results
 
 
-def _refitted(shared: tuple[Model, Sample], seed: np.random.SeedSequence) -> Run:
-    model, sample = shared
+def _refitted(shared: tuple[Model, Sample, Recording | None], seed: np.random.SeedSequence) -> Run:
+    model, sample, record = shared
     search = Search(
-        model, model.resample(sample, np.random.default_rng(seed)), Settings(2000, 1e-6)
+        model, model.resample(sample, np.random.default_rng(seed), record), Settings(2000, 1e-6)
     )
-    return search.finish(search.begin(0, seed))
+    run = search.continued(model.values())
+    run.converged = run.converged and verdict.problem(search, run) is None
+    return run
 
 
 def bootstrap(
     model: Model, sample: Sample, n: int, n_jobs: int | None, random_seed: Seed, progressbar: bool
 ) -> "xr.Dataset":
     structure, params = model.structure, model.values()
-    runs = replicated(_refitted, (model, sample), n, n_jobs, random_seed, progressbar)
+    shared = model, sample, recording_of(structure, params, sample)
+    runs = replicated(_refitted, shared, n, n_jobs, random_seed, progressbar)
     draws = {name: np.array([run.params[name] for run in runs]) for name in params}
     if structure.emissions:
         draws = relabelled(
-            structure, draws, Symmetry(structure, params, sample.known).matching(draws, params)
+            structure, draws, Symmetry(structure, params, sample).matching(draws, params)
         )
     index = pd.RangeIndex(n, name="replicate")
     replicates = labelled(reported(structure, params), with_derived(structure, draws), index)

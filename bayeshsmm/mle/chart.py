@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayeshsmm.families import NUMPY, Angle, Count, Covariance, Positive, Probability, Simplex
-from bayeshsmm.families.constraints import wrapped
+from bayeshsmm.families.constraints import INFINITE, wrapped
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.likelihood import Likelihood, quietly
 from bayeshsmm.models.parameter import Parameter, Params
 
 #: Added to each square, so that no step makes the data impossible or a parameter infinite.
-_SMALLEST, _SMALLEST_INVERSE = 1e-14, 1e-10
+_SMALLEST, _SMALLEST_INVERSE = 1e-14, 1 / INFINITE
 #: A square root this many units from 0 is worth 1e-4 observations or less.
 _AT_BOUNDARY = 0.02
 
@@ -164,6 +164,15 @@ class Chart:
         )
         slopes *= self._scale
         return slopes if self._mixing is None else slopes @ self._mixing
+
+    def other_effects(self, size: float, rng: np.random.Generator) -> Params:
+        """The values with each formula's predictor moved by about `size` units of its link."""
+        coordinates = np.zeros(self.size)
+        for block in self._blocks:
+            if block.parameter.base is not None:
+                step = size * self.reach[block.where] / 3 / np.sqrt(block.parameter.shape[-1])
+                coordinates[block.where] = rng.normal(0, step)
+        return self.params(coordinates)
 
     @property
     def on_boundary(self) -> Array:

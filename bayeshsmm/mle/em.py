@@ -36,7 +36,7 @@ def chain_step(
 ) -> Params:
     """The M-step for the initial law, the transitions and the stays."""
     structure, (gradient, stays, _), grid = likelihood.structure, evaluation.score, evaluation.grid
-    stationary, updated = structure.start == engine.STATIONARY, {}
+    stationary, updated = structure.start in (engine.STATIONARY, engine.UNDER_WAY), {}
     for name, counts in [
         ("initial", gradient.log_initial[0]),
         ("transition", gradient.log_transition[0]),

@@ -39,7 +39,7 @@ class Curvature:
 
     def __init__(self, likelihood: Likelihood, params: Params) -> None:
         structure = self.structure = likelihood.structure
-        count = sum(parameter.n_free for parameter in structure.parameters.values())
+        count = structure.n_free
         if count > MOST_PARAMETERS:
             raise ValueError(
                 f"Standard errors for {count:,} parameters would need {count**2 * 64 / 2**30:,.1f} "

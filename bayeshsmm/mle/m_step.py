@@ -80,15 +80,23 @@ def refit(
 
 
 def _guesses(family: Family, x: Array, weights: Array, laws: Params) -> Iterator[Params]:
-    """With no closed form, each parameter is tried as a location, a scale, a rate and as it is."""
-    _, mean, variance = moments(x.reshape(len(x), -1)[:, 0].copy(), weights)
+    """With no closed form, each parameter is tried as it is, and as a location, a scale or a rate
+    of the data or their logs."""
+    column = x.reshape(len(x), -1)[:, 0].copy()
+    _, mean, variance = moments(column, weights)
+    _, log_mean, log_variance = moments(np.log(np.abs(column) + 1e-300), weights)
     choices = []
     for name, constraint in family.parameters.items():
         choices.append([laws[name]])
         if isinstance(constraint, Real) and not constraint.dims:
-            choices[-1].append(mean)
+            choices[-1] += [mean, log_mean]
         elif isinstance(constraint, Positive) and not constraint.dims:
-            choices[-1] += [np.sqrt(variance), np.abs(mean), 1 / np.abs(mean)]
+            choices[-1] += [
+                np.sqrt(variance),
+                np.abs(mean),
+                1 / np.abs(mean),
+                np.sqrt(log_variance),
+            ]
     for values in itertools.islice(itertools.product(*choices), 128):
         yield dict(zip(family.parameters, values, strict=True))
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayeshsmm.families import Count, Covariance
 from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle import diagnosis
 from bayeshsmm.mle.bootstrap import bootstrap
 from bayeshsmm.mle.information import Curvature, entry_labels, wald_interval
 from bayeshsmm.models.binding import Sample
@@ -19,6 +20,8 @@ from bayeshsmm.models.parameter import Parameter, labelled
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_NEVER_ENDS = "not estimable: the state is never left, so its mean stay is infinite"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +67,7 @@ class MLEFit:
     @property
     def n_parameters(self) -> int:
         """The number of free parameters: no structural zero, fixed entry or implied probability."""
-        return sum(parameter.n_free for parameter in self.model.structure.parameters.values())
+        return self.model.structure.n_free
 
     @property
     def n_points(self) -> int:
@@ -72,24 +75,39 @@ class MLEFit:
         return len(self.sample.sequences.values)
 
     @property
+    def n_observed(self) -> int:
+        """The number of them at which anything is observed, which BIC counts."""
+        return int(self.sample.observed.sum())
+
+    @property
     def aic(self) -> float:
         return 2 * self.n_parameters - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return float(np.log(self.n_points)) * self.n_parameters - 2 * self.loglik
+        return float(np.log(self.n_observed)) * self.n_parameters - 2 * self.loglik
 
     @property
     def estimates(self) -> "xr.Dataset":
         """The parameters, `mean_sojourn`, `limit_distribution` and a nonparametric `kernel`."""
         structure, params = self.model.structure, self.model.values()
         values = with_derived(structure, {name: value[None] for name, value in params.items()})
+        if "mean_sojourn" in values:
+            values["mean_sojourn"] = np.where(self._endless, np.inf, values["mean_sojourn"])
         return labelled(reported(structure, params), {k: v[0] for k, v in values.items()})
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        return Likelihood(self.model.structure, self.sample)
+
+    @cached_property
+    def _endless(self) -> Array:
+        return diagnosis.endless_states(self._likelihood, self.model.values())[1]
 
     @cached_property
     def curvature(self) -> Curvature:
         """The likelihood to second order at the estimates, for the delta method."""
-        return Curvature(Likelihood(self.model.structure, self.sample), self.model.values())
+        return Curvature(self._likelihood, self.model.values())
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -115,9 +133,15 @@ class MLEFit:
         no standard error has a note that says why.
         """
         estimates, tables = self.estimates, []
+        runaway = diagnosis.runaway_coefficients(self._likelihood, self.model.values())
         for name, parameter in self.curvature.described.items():
             value, se = estimates[name].to_numpy()[parameter.free], self.curvature.scalars[name].se
             notes = self._notes_on(parameter, value, se)
+            if name in runaway:
+                signs = runaway[name][parameter.free]
+                value = np.where(signs, np.copysign(np.inf, signs), value)
+                notes[signs != 0] = "at infinity: the coefficient runs off"
+            value = np.where(notes == _NEVER_ENDS, np.nan, value)
             se = np.where(notes == "", se, np.nan)
             low: Array
             low, high = parameter.constraint.bounds
@@ -140,7 +164,8 @@ class MLEFit:
         limit = getattr(parameter.constraint, "at_infinity", None)
         notes = np.full(len(value), "", dtype=object)
         notes[np.isnan(se) | ~np.isfinite(value)] = "not identified"
-        notes[se == 0] = f"at infinity: this law is {limit}" if limit else "on the boundary"
+        notes[se == 0] = "on the boundary"
+        notes[np.isinf(value)] = f"at infinity: this law is {limit}" if limit else "at infinity"
         if isinstance(parameter.constraint, Count):
             notes[:] = "a whole number, found by search"
         elif parameter.name not in self.model.params:
@@ -151,6 +176,10 @@ class MLEFit:
                 notes[np.isin(state, self.collapsed)] = "collapsed: the likelihood has no maximum"
             elif parameter.name not in ("initial", "limit_distribution"):
                 notes[self._never_left[state]] = "not estimable: the state is never left"
+            if parameter.name == "mean_sojourn":
+                notes[self._endless[state]] = "at infinity: the state is never left"
+            elif parameter.name.startswith("sojourn_"):
+                notes[self._endless[state]] = _NEVER_ENDS
         return notes
 
     @cached_property
@@ -158,7 +187,7 @@ class MLEFit:
         """The states (or contexts) of an observed chain after which no move is seen."""
         structure = self.model.structure
         never = np.zeros(len(structure.states) ** structure.order, bool)
-        tally = None if structure.emissions else Likelihood(structure, self.sample).binding.tally
+        tally = None if structure.emissions else self._likelihood.binding.tally
         if tally is not None:
             never = ~np.isin(np.arange(len(never)), tally.state[tally.following >= 0])
         return never

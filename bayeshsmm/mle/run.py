@@ -60,6 +60,16 @@ class CollapseCheck:
             )
         return self._resolutions[number]
 
+    def _spiked(self, number: int, params: Params) -> Array:
+        """Whether each state's density is far above what the gaps between values allow. A scale
+        alone cannot tell, as it need not be in the data's units."""
+        structure, binding = self._likelihood.structure, self._likelihood.binding
+        part = structure.emissions.parts[number]  # type: ignore[union-attr]
+        values = structure.expand(NUMPY, params, binding.matrices, part.names.values())
+        table = part.family.log_density(NUMPY, binding.points[number].x, **part.by_state(values))
+        highest = table.max(1)
+        return ~(highest + np.log(self._resolution(number, part.family)) < 0)
+
     @quietly
     def __call__(self, params: Params, exposure: Params | None = None) -> tuple[int, ...]:
         structure, matrices = self._likelihood.structure, self._likelihood.binding.matrices
@@ -74,22 +84,11 @@ class CollapseCheck:
                 continue
             spread = spread.min(1).reshape(len(collapsed), -1)
             narrow = (spread < 0.01 * self._resolution(number, part.family)).any(1)
+            if narrow.any() and not part.family.vector:
+                narrow &= self._spiked(number, params) | (spread[:, 0] == 0)
             *_, scale = part.names.values()
             if exposure is not None:
                 few = exposure[scale].ravel() < 2.5 + spread.shape[1]
                 narrow |= few & (spread < 0.02 * spread.max(0)).any(1)
             collapsed |= narrow & structure.natural[scale].free.reshape(len(narrow), -1).any(1)
         return tuple(np.flatnonzero(collapsed).tolist())
-
-
-def twins(likelihood: Likelihood, params: Params) -> tuple[int, int] | None:
-    """Two hidden states that ended with the same estimated emissions, a saddle point."""
-    structure = likelihood.structure
-    names = [n for n in structure.parameters if n.startswith("emission_")]
-    if not any(structure.parameters[name].free.any() for name in names):
-        return None
-    table = np.maximum(likelihood.copy().log_emission(params)[:, :2000], -1e300)
-    for i in range(len(table)):
-        for j in np.flatnonzero(np.abs(table[:i] - table[i]).max(1) < 1e-5):
-            return int(j), i
-    return None

@@ -5,21 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle.chart import Chart
 from bayeshsmm.mle.climb import climb
 from bayeshsmm.mle.em import expectation_maximisation
 from bayeshsmm.mle.objective import Objective, shard_bounds
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run, best_of
-from bayeshsmm.mle.starts import data_driven_start
+from bayeshsmm.mle.starts import Lead, data_driven_start
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import Params
 
 _SHORT_EM, _SHORT_CLIMB = 15, 25
-_WAVE, _MOST_WAVES = 12, 6
+_WAVE, _MOST_WAVES, _MOST_PATIENCE = 12, 10, 4
+#: Up to this many points times states, the search takes further waves just to be sure.
+_CHEAP = 200_000
+#: Runs that end this close in log-likelihood have found one maximum.
+_SAME = 1e-3
 Report = Callable[[float], None] | None
 
 
@@ -29,6 +33,10 @@ class Settings:
     tol: float
     plain_em: bool = False
     pseudo_count: float = 0.0
+    n_starts: int | None = None
+    n_jobs: int | None = 1
+    #: Whether to look for other maxima even if every value is given.
+    search_anyway: bool = False
 
 
 class Search:
@@ -56,38 +64,66 @@ class Search:
         number: int,
         seed: np.random.SeedSequence,
         report: Report = None,
-        path: Array = None,
+        lead: Lead | None = None,
     ) -> Run:
         """A short run from one start; under plain EM, the whole run."""
-        settings, as_given = self.settings, number == 0 and not self.model.unset
-        if as_given and not settings.plain_em and (self.model.formulas or self.sharded):
-            return Run(dict(self.model.params))
-        likelihood, params = (
-            self.plain_likelihood.copy(most_ages=self.most_ages),
-            dict(self.plain.params),
-        )
-        if not as_given:
-            params = data_driven_start(
-                likelihood, params, number, np.random.default_rng(seed), path
-            )
-        rough = 1e-3 if likelihood.binding.tally is None else settings.tol
+        if number == 0 and not self.model.unset:
+            given = self.model.values()
+            # EM goes over all the data in one piece, where the finish is spread over shards.
+            whole = self.settings.plain_em or not self.sharded
+            return self._from(given, report) if whole else Run(self._inside(given))
+        rng = np.random.default_rng(seed)
+        if self.model.formulas and lead is not None and number % 2:
+            return self._with_other_effects(Run(lead.params), rng, report)
+        likelihood = self.plain_likelihood.copy(most_ages=self.most_ages)
+        start = data_driven_start(likelihood, dict(self.plain.params), number, rng, lead)
+        if not self.model.formulas:
+            return self._from(start, report)
+        # Without the formulas, starts that run on for long all reach one point.
+        run = self._by_em(self._inside(start), (_SHORT_EM, 1, 4)[number % 3], report)
+        run = Run(self._with_coefficients(run.params, number), collapsed=run.collapsed)
+        return self._with_other_effects(run, rng if number % 2 else None, report)
+
+    def _from(self, params: Params, report: Report) -> Run:
+        settings, params = self.settings, self._inside(params)
+        if settings.plain_em:
+            return self._by_em(params, settings.max_iter, report)
+        return Run(params) if self.model.formulas else self._by_em(params, _SHORT_EM, report)
+
+    def _by_em(self, params: Params, steps: int, report: Report) -> Run:
+        settings, likelihood = self.settings, self.plain_likelihood.copy(most_ages=self.most_ages)
+        to_the_end = settings.plain_em or likelihood.binding.tally is not None
         run = expectation_maximisation(
             likelihood,
             Run(params),
-            max_iter=settings.max_iter if settings.plain_em else min(_SHORT_EM, settings.max_iter),
-            tol=settings.tol if settings.plain_em else rough,
+            max_iter=min(steps, settings.max_iter),
+            tol=settings.tol if to_the_end else 1e-3,
             polish=settings.plain_em,
             pseudo_count=settings.pseudo_count,
             report=report,
         )
         run.converged &= settings.plain_em
-        if not self.model.formulas:
-            return run
-        run = Run(self._with_coefficients(run.params, number), collapsed=run.collapsed)
-        # Effects on the emissions can change which states there are, and so which start is best.
-        on_emissions = self.model.structure.designs_of(emissions=True)
-        limit = min(_SHORT_CLIMB, settings.max_iter) if on_emissions else 0
-        return climb(Objective(self._fresh()), run, max_iter=limit, tol=1e-3, report=report)
+        return run
+
+    def _with_other_effects(self, run: Run, rng: np.random.Generator | None, report: Report) -> Run:
+        """A short climb under the formulas, from coefficients that `rng` scatters if given."""
+        objective = Objective(self._fresh())
+        if rng is not None and np.isfinite((value := objective(run.params)).loglik):
+            chart = Chart(objective.likelihood, run.params, value.exposure)
+            run.params = chart.other_effects(rng.uniform(0.7, 3.0), rng)
+        # From scattered coefficients, the runs that are slowest at first often end highest.
+        steps = min(_SHORT_CLIMB * (1 if rng is None else 6), self.settings.max_iter)
+        return climb(objective, run, max_iter=steps, tol=1e-2, report=report)
+
+    def _inside(self, params: Params) -> Params:
+        """A zero that an earlier fit estimated is free, but EM could not move it."""
+        parameters = self.plain.structure.parameters if self.settings.max_iter else {}
+        return {k: parameters[k].inside(v) if k in parameters else v for k, v in params.items()}
+
+    def continued(self, params: Params) -> Run:
+        """A whole run from these values."""
+        run = self._from(params, None)
+        return run if self.settings.plain_em or run.collapsed else self.finish(run)
 
     def _with_coefficients(self, plain: Params, number: int) -> Params:
         params, given = {}, self.model.params
@@ -115,7 +151,6 @@ class Search:
         self,
         numbers: range,
         seed: np.random.SeedSequence,
-        n_jobs: int | None,
         progress: Progress,
         best: Params | None = None,
     ) -> list[Run]:
@@ -124,17 +159,15 @@ class Search:
         Those that look best after a few steps are finished.
         """
         size = len(self.likelihood.binding.layout.row) * len(self.model.structure.states)
-        pool = Pool(n_jobs, threads=size > 100_000)
+        pool = Pool(self.settings.n_jobs, threads=size > 100_000)
         alone = len(numbers) == 1
         over_starts = Pool(1) if alone else pool
         shared, report = over_starts.share(self), progress.show if over_starts.serial else None
         wanted = 0 if self.settings.plain_em else min(len(numbers), max(4, len(numbers) // 3))
         progress.total += len(numbers) + wanted
-        path = (
-            None if best is None else over_starts.share(self.likelihood.copy().best_path(best)[0])
-        )
+        lead = None if best is None else over_starts.share(Lead.at(self.likelihood.copy(), best))
         tasks = [
-            (shared, n, s, report, path)
+            (shared, n, s, report, lead)
             for n, s in zip(numbers, seed.spawn(len(numbers)), strict=True)
         ]
         runs = []
@@ -157,22 +190,31 @@ class Search:
                 progress.advance()
         return runs
 
-    def waves(
-        self, runs: list[Run], seed: np.random.SeedSequence, n_jobs: int | None, progress: Progress
-    ) -> list[Run]:
+    def waves(self, runs: list[Run], seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
         """Add waves of starts to `runs`, each built on the best so far, while it may be beaten."""
-        states = len(self.model.structure.states)
-        # Starts can agree on a wrong use of three or more states, so where it is cheap, check.
-        doubtful = states > 2 and states * len(self.likelihood.binding.layout.row) < 200_000
-        runs = runs + self.runs(range(len(runs), _WAVE), seed, n_jobs, progress)
-        agreed = sum(run.usable and run.loglik > best_of(runs).loglik - 1e-3 for run in runs) >= 3
-        patience, idle = doubtful + (not agreed), 0
-        while idle < patience and len(runs) < _WAVE * _MOST_WAVES and not self.settings.plain_em:
+        runs = runs + self.runs(range(len(runs), _WAVE), seed, progress)
+        idle, patience = 0, self._patience(runs)
+        while idle < patience and len(runs) < _WAVE * _MOST_WAVES:
             best = best_of(runs)
-            if not (best.usable and best.converged):
+            if not best.usable:
                 break
-            runs += self.runs(
-                range(len(runs), len(runs) + _WAVE), seed, n_jobs, progress, best.params
-            )
-            idle = 0 if best_of(runs).loglik > best.loglik + 1e-3 else idle + 1
+            runs += self.runs(range(len(runs), len(runs) + _WAVE), seed, progress, best.params)
+            idle = 0 if best_of(runs).loglik > best.loglik + _SAME else idle + 1
         return runs
+
+    def _patience(self, runs: list[Run]) -> int:
+        """How many more waves must gain nothing before the search ends."""
+        if self.settings.plain_em:
+            return 0
+        states, top = len(self.model.states), best_of(runs).loglik
+        agreed = sum(run.usable and run.loglik > top - _SAME for run in runs) >= 3
+        if states == 1 or states * len(self.likelihood.binding.layout.row) > _CHEAP:
+            return int(not agreed)
+        # Starts can agree on a wrong use of many states, of a formula, or of states that overlap.
+        doubt = states - 2 + bool(self.model.formulas) + (not agreed) + 2 * self._overlap(runs)
+        return min(doubt, _MOST_PATIENCE)
+
+    def _overlap(self, runs: list[Run]) -> bool:
+        """Whether the best run leaves the state in real doubt at much of the data."""
+        best = best_of(runs)
+        return bool(best.usable and self._fresh().smoothed(best.params).max(1).mean() < 0.9)

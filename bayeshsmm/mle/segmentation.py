@@ -10,9 +10,12 @@ _MOST_CLUSTERED, _MOST_FEATURES = 2000, 40
 
 
 def features_of(
-    structure: Structure, points: list[Points], with_spread: bool
+    structure: Structure, points: list[Points], level: bool, spread: bool
 ) -> tuple[Array, Array]:
-    """[times, F] standardised features, 0 where missing, and whether anything is seen."""
+    """[times, F] standardised features, 0 where missing, and whether anything is seen.
+
+    They tell states apart by the `level` of the observations, their `spread` or both.
+    """
     assert structure.emissions is not None
     columns, any_seen = [], np.zeros(len(points[0].x), bool)
     for part, (x, seen) in zip(structure.emissions.parts, points, strict=True):
@@ -23,11 +26,11 @@ def features_of(
             values = column[seen][:: seen.sum() // 4000 + 1]
             low, centre, high = np.quantile(values, [0.01, 0.5, 0.99])
             column = np.clip(column, low, high) if high > low else column
-            both = with_spread and not part.family.discrete
-            for feature in (column, 2 * np.abs(column - centre))[: 1 + both]:
-                columns.append(
-                    (feature - feature[seen].mean()) / (column[seen].std() or 1.0) * seen
-                )
+            features = [column] if level or part.family.discrete else []
+            if spread and not part.family.discrete:
+                distance = np.abs(column - centre)
+                features.append(np.log(distance + np.quantile(distance[seen], 0.2) + 1e-300))
+            columns += [(x - x[seen].mean()) / (x[seen].std() or 1.0) * seen for x in features]
     return np.column_stack(columns or [any_seen * 0.0]), any_seen
 
 
@@ -74,28 +77,47 @@ def _absorbed(labels: Array, gone: Array) -> Array:
     return labels[np.maximum.accumulate(kept)]
 
 
-def rearranged(path: Array, features: Array, count: int, rng: np.random.Generator) -> Array:
-    """A decoded path, changed in the ways by which a local maximum is usually wrong: two states
-    share one regime while another covers two, or brief visits break up long stays."""
+def without_brief_visits(path: Array, rng: np.random.Generator) -> Array:
+    """A path whose long stays are no longer broken up."""
     run = np.cumsum(np.diff(path, prepend=path[0]) != 0)
-    length, sizes = np.bincount(run), np.bincount(path, minlength=count) + 1.0
-    if rng.random() < 0.2:
-        return _absorbed(path, length[run] < np.quantile(length, rng.uniform(0.2, 0.7)))
-    centres = (path == np.arange(count)[:, None]) @ features / sizes[:, None]
-    apart = ((centres - centres[:, None]) ** 2).sum(-1) + np.diag(np.full(count, np.inf))
-    cost = (apart.min(1) + 0.05) * sizes
-    freed = int(np.argmin(cost * rng.lognormal(0, 1.5, count)))
-    if rng.random() < 0.5:
-        labels = np.where(path == freed, apart[freed].argmin(), path)
-    else:
-        labels = _absorbed(path, path == freed)
-    inside = np.flatnonzero(labels == labels[rng.integers(len(labels))])
-    width = round(float(length.mean()) ** rng.random())
-    local = moving_mean(features[inside], np.ones(len(inside)), width)
-    if rng.random() < 0.4:  # split whole stays, by their mean and their length
+    length = np.bincount(run)
+    return _absorbed(path, length[run] < np.quantile(length, rng.uniform(0.2, 0.7)))
+
+
+def merged(path: Array, loss: Array, rng: np.random.Generator) -> tuple[Array, int]:
+    """A path without one state that another can stand in for, and that state.
+
+    `loss[i, j]` is the fall in log-likelihood if the observations of i were emitted by j.
+    """
+    freed = int(np.argmin((loss.min(1) + 3) * rng.lognormal(0, 1, len(loss))))
+    if rng.random() < 0.75 or (path == freed).all():
+        return np.where(path == freed, loss[freed].argmin(), path), freed
+    return _absorbed(path, path == freed), freed
+
+
+def half_of(inside: Array, features: Array, rng: np.random.Generator) -> Array:
+    """Some of the steps of one state, given the features there: a regime that it may hide."""
+    run = np.cumsum(np.diff(inside, prepend=inside[0] - 1) != 1)
+    length = np.bincount(run)
+    local = moving_mean(
+        features, np.ones(len(inside)), round(3 * length.mean() ** rng.uniform(0, 0.7))
+    )
+    if rng.random() < 0.3:  # whole stays, by their mean and their length
         means = np.stack([np.bincount(run, column) / length for column in features.T], axis=1)
-        local = np.column_stack([means, rng.random() * np.log(length)])[run[inside]]
-    labels[
-        inside[clusters(local - local.mean(0), 2, rng.random() < 0.5, rng) == rng.integers(2)]
-    ] = freed
-    return labels
+        local = np.column_stack([means, rng.random() * np.log(length)])[run]
+    return inside[clusters(local - local.mean(0), 2, rng.random() < 0.5, rng) == rng.integers(2)]
+
+
+def quiet_steps(features: Array, seen: Array) -> Array:
+    """Steps that change far less than the rest, if there are more than chance gives; else none.
+
+    Such a regime can lie within the bulk of the others, where no cluster would find it.
+    """
+    change = np.abs(np.diff(features, axis=0)).max(1)
+    change = np.where(seen[1:] & seen[:-1] & (change > 0), change, np.nan)
+    quiet = np.zeros(len(features), bool)
+    if np.isnan(change).all():
+        return quiet
+    first = np.flatnonzero(np.maximum(change[1:], change[:-1]) < np.nanmedian(change) / 30)
+    quiet[first[:, None] + np.arange(3)] = len(first) >= 2 + 0.003 * len(features)
+    return quiet

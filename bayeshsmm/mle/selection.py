@@ -9,15 +9,44 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeshsmm import engine
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle.bootstrap import replicated, seed_sequence
-from bayeshsmm.mle.fit import FitWarning, fit_mle
+from bayeshsmm.mle.fit import fit_mle
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
+from bayeshsmm.mle.verdict import FitWarning, warn
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.model import Seed
+from bayeshsmm.models.recording import recording_of
+
+
+def _stays_counted(model: Model, _: Sample) -> Any:
+    return model.structure.drop_last, model.structure.start == engine.CENSORED
+
+
+def _columns_used(_: Model, sample: Sample) -> Any:
+    """Each column by a number that follows from its values, as it may have no name."""
+    values = np.nan_to_num(sample.sequences.values)
+    return frozenset(hash(column.tobytes()) for column in values.T)
+
+
+def _columns_of_probabilities(model: Model, sample: Sample) -> int:
+    emissions = model.structure.emissions
+    return sum(part.family.discrete for part in emissions.parts) if emissions else 1
+
+
+_LIKE_WITH_LIKE = [
+    (_stays_counted, "they leave out different stays. Give all the same first= and last=."),
+    (_columns_used, "they are of different columns. Give every model a law for the same ones."),
+    (
+        _columns_of_probabilities,
+        "some are probabilities and others densities. Use families of one kind; one of your own "
+        "for whole numbers must say so, with discrete = True.",
+    ),
+]
 
 
 def _on_equal_terms(
@@ -26,9 +55,14 @@ def _on_equal_terms(
     """Each model with the data, all conditioned on the same first symbols."""
     if not models:
         raise ValueError("There are no models to compare. Give a list or a dict of them.")
+    used = any(model.formulas for model in models)
     read = [
-        model.read(data, known_states, covariates if model.formulas else None) for model in models
+        model.read(data, known_states, covariates if model.formulas or not used else None)
+        for model in models
     ]
+    for aspect, remedy in _LIKE_WITH_LIKE:
+        if len({aspect(*each) for each in read}) > 1:
+            raise ValueError(f"These likelihoods cannot be compared: {remedy}")
     memory = max(m.structure.emissions.memory if m.structure.emissions else 0 for m, _ in read)
     if memory and not all(model.structure.emissions for model, _ in read):
         raise ValueError(
@@ -39,9 +73,11 @@ def _on_equal_terms(
     return [(model, dataclasses.replace(sample, conditioned=memory)) for model, sample in read]
 
 
-def _fitted(task: tuple[Model, Sample], seed: Seed, options: dict[str, Any]) -> MLEFit:
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # `converged` reports it
-        return fit_mle(*task, random_seed=seed, progressbar=False, **options)
+def _fitted(task: tuple[Model, Sample], seed: Seed, options: dict[str, Any]) -> tuple[MLEFit, bool]:
+    """A fit, and whether it would have warned."""
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as seen:
+        fit = fit_mle(*task, random_seed=seed, progressbar=False, **options)
+    return fit, any(each.category is FitWarning for each in seen)
 
 
 def _name(model: Model) -> str:
@@ -69,14 +105,17 @@ def select(
     """Fit each model, and tabulate log-likelihood, AIC and BIC in the order given.
 
     A dict names the rows. `options` go to `fit_mle`. Models with `Markov` emissions of different
-    orders are all conditioned on the same symbols.
+    orders are all conditioned on the same symbols. Likelihoods of different data, or that leave
+    out different stays, are refused.
     """
     listed = list(models.values() if isinstance(models, Mapping) else models)
     tasks, pool, rows = _on_equal_terms(listed, data, known_states, covariates), Pool(n_jobs), []
     seeds = seed_sequence(random_seed).spawn(len(tasks))
     with Progress("Fitting", len(tasks), progressbar) as progress:
         work = [(pool.share(task), seed, options) for task, seed in zip(tasks, seeds, strict=True)]
-        for fit in pool.starmap(_fitted, work):
+        for fit, warned in pool.starmap(_fitted, work):
+            if warned and fit.converged:  # the table does not show it
+                warn(f"{_name(fit.model)}: {' '.join(fit.notes)}")
             rows.append((fit.loglik, fit.n_parameters, fit.aic, fit.bic, fit.converged))
             progress.advance()
     names = list(models) if isinstance(models, Mapping) else [_name(model) for model, _ in tasks]
@@ -101,17 +140,13 @@ class LikelihoodRatioTest:
 
 
 def _statistic(shared: Any, seed: np.random.SeedSequence) -> float:
-    truth, tasks, options = shared
+    truth, tasks, options, recording = shared
     rng = np.random.default_rng(seed)
-    sequences = (drawn := truth.resample(tasks[0][1], rng)).sequences
-    null, alternative = (
-        _fitted(
-            (model, dataclasses.replace(sample, sequences=sequences, known=drawn.known)),
-            rng,
-            options,
-        )
-        for model, sample in tasks
-    )
+    tables = [sample.covariates for _, sample in tasks if sample.covariates is not None]
+    table = pd.concat(tables, axis=1) if tables else None
+    table = None if table is None else table.loc[:, ~table.columns.duplicated()]
+    drawn = truth.resample(dataclasses.replace(tasks[0][1], covariates=table), rng, recording)
+    null, alternative = (_fitted((model, drawn), rng, options)[0] for model, _ in tasks)
     return 2 * (alternative.loglik - null.loglik)
 
 
@@ -139,9 +174,9 @@ def likelihood_ratio_test(
     small, large = (
         fit_mle(*task, random_seed=rng, progressbar=progressbar, **options) for task in tasks
     )
-    replicates = np.array(
-        replicated(_statistic, (small.model, tasks, options), n, n_jobs, rng, progressbar)
-    )
+    recording = recording_of(small.model.structure, small.model.values(), small.sample)
+    shared = small.model, tasks, options, recording
+    replicates = np.array(replicated(_statistic, shared, n, n_jobs, rng, progressbar))
     statistic = 2 * (large.loglik - small.loglik)
     p_value = (1 + int((replicates >= statistic - 1e-4).sum())) / (n + 1)
     return LikelihoodRatioTest(statistic, p_value, replicates, small, large)

@@ -1,54 +1,59 @@
-"""Checking a model's constructor arguments, and building its structure from them."""
+"""A model's constructor arguments, each in one form and in the order of its states."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayeshsmm import engine
 from bayeshsmm.data import Design
-from bayeshsmm.data.symbols import distinct_labels, joined_labels, listed
-from bayeshsmm.families import Count, Covariance, Emission, Simplex, Sojourn, emission
-from bayeshsmm.families.emission.symbols import check_contexts
-from bayeshsmm.families.family import as_values, check_entries, whole_number
+from bayeshsmm.data.labelled import Labelled
+from bayeshsmm.data.symbols import distinct_labels, joined_labels
+from bayeshsmm.families import Emission, Family, Simplex, Sojourn
+from bayeshsmm.families.family import as_values, labels_of, whole_number
 from bayeshsmm.families.sojourn import AXES
-from bayeshsmm.models.emissions import EmissionPart, Emissions
-from bayeshsmm.models.parameter import Labels, Parameter, Params
-from bayeshsmm.models.stays import StayPart, Stays
-from bayeshsmm.models.structure import MOST_STATES, MOST_TRANSITIONS, Structure
+from bayeshsmm.models.emissions import Emissions
+from bayeshsmm.models.parameter import Labels
+from bayeshsmm.models.structure import MOST_STATES
 
 
-def build_structure(arguments: Mapping[str, Any]) -> tuple[Structure | None, Params]:
-    """Check a model's arguments. Returns its structure (None if the states are not yet known) and
-    the values given."""
+def tidy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Private copies, in which labelled values have become arrays."""
+    fixed, formulas = arguments["fixed"], arguments["formulas"] or {}
+    if not isinstance(formulas, Mapping):
+        raise TypeError('formulas must be a dict, such as {"sojourn_mu": "~ x"}.')
     _check_families(arguments)
-    order = whole_number("order", arguments.get("order", 1), 1)
-    start, drop_last = _conventions(arguments)
-    states = _states(arguments)
-    if states is None:
-        return None, {}
-    check_contexts(len(states), order, MOST_TRANSITIONS)
-    structure = Structure(states, order, start, drop_last)
-    given: Params = {}
-    _add_chain(structure, given, arguments)
-    if "sojourn" in arguments:
-        structure.stays = Stays(
-            arguments["sojourn"], states, structure.natural["transition"].active
-        )
-    if "emission" in arguments:
-        structure.emissions = Emissions(arguments["emission"])
-    for part in structure.parts:
-        _add_family(structure, given, part)
-    if start == engine.STATIONARY and not structure.irreducible:
-        raise ValueError(
-            "With these zeros in transition some state cannot be reached from another, so there "
-            'is no stationary start. Give initial= a vector of probabilities, or "free".'
-        )
-    _add_formulas(structure, given, arguments["formulas"])
-    _fix(structure, arguments["fixed"])
-    return structure, given
+    tidy = arguments | {
+        "fixed": (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed or ())),
+        "formulas": {k: v if isinstance(v, Design) else Design(v) for k, v in formulas.items()},
+    }
+    if tidy["states"] is None and hasattr(tidy["transition"], "columns"):
+        tidy["states"] = list(tidy["transition"].columns)
+    for name in ("transition", "initial"):
+        if tidy[name] is not None and not isinstance(tidy[name], str):
+            tidy[name] = labels_of(name, tidy[name], Simplex()) or as_values(name, tidy[name])
+    if isinstance(arguments.get("sojourn"), Mapping):
+        tidy["sojourn"] = dict(arguments["sojourn"])
+    states = _states(tidy)
+    return tidy if states is None else in_order(tidy, states) | {"states": states}
+
+
+def rows_of(states: Labels, order: int) -> dict[str, Labels]:
+    """The axis of a transition table's rows."""
+    return {"state": states} if order == 1 else {"context": joined_labels(states, order)}
+
+
+def in_order(arguments: dict[str, Any], states: Labels) -> dict[str, Any]:
+    """The arguments with their labelled values in the order of these states."""
+    ordered = dict(arguments)
+    for name, value in arguments.items():
+        if isinstance(value, Labelled):
+            coords = rows_of(states, arguments.get("order", 1))
+            coords |= {"next_state": states} if name == "transition" else {}
+            ordered[name] = as_values(name, value.arranged(name, coords).values)
+        elif isinstance(value, Family):
+            dims = AXES[value.by] if isinstance(value, Sojourn) else ("state",)
+            ordered[name] = value.in_order(dict.fromkeys(dims, states))
+    return ordered
 
 
 def _check_families(arguments: Mapping[str, Any]) -> None:
@@ -62,27 +67,6 @@ def _check_families(arguments: Mapping[str, Any]) -> None:
                     f"{name} must be a family from bh.{name}, such as bh.{name}.{example}() with "
                     f"its brackets, but is {family!r}."
                 )
-
-
-def _conventions(arguments: Mapping[str, Any]) -> tuple[int, bool]:
-    initial = arguments["initial"]
-    first, last = arguments.get("first", "complete"), arguments.get("last", "censored")
-    if initial is None or (isinstance(initial, str) and initial not in ("stationary", "free")):
-        raise ValueError(
-            f'initial must be "stationary", "free" or a vector of probabilities, not {initial!r}.'
-        )
-    if first not in ("complete", "censored"):
-        raise ValueError(f'first must be "complete" or "censored", not {first!r}.')
-    if last not in ("censored", "dropped"):
-        raise ValueError(f'last must be "censored" or "dropped", not {last!r}.')
-    if not (isinstance(initial, str) and initial == "stationary"):
-        return engine.FRESH if first == "complete" else engine.CENSORED, last == "dropped"
-    if first == "censored":
-        raise ValueError(
-            "A stationary start already allows for a first stay that began earlier. Drop first=, "
-            'or give initial= a vector or "free".'
-        )
-    return engine.STATIONARY, last == "dropped"
 
 
 def _states(arguments: Mapping[str, Any]) -> Labels | None:
@@ -105,170 +89,53 @@ def _states(arguments: Mapping[str, Any]) -> Labels | None:
 
 
 def _implied_states(arguments: Mapping[str, Any]) -> Any:
-    sojourn, family = arguments.get("sojourn"), arguments.get("emission")
+    """Their names where any value gives them, or else their number."""
+    sojourn, order = arguments.get("sojourn"), arguments.get("order", 1)
+    keys: list[Any] = []
     if isinstance(sojourn, Mapping):
-        named = (s for key in sojourn for s in (key if isinstance(key, tuple) else [key]))
-        names = list(dict.fromkeys(named))
-        if not all(type(name) is int for name in names):
-            return names
-    if np.ndim(arguments["transition"]) == 2:
-        return np.shape(arguments["transition"])[1]
-    if np.ndim(arguments["initial"]) == 1:
-        return round(len(arguments["initial"]) ** (1 / arguments.get("order", 1)))
-    if isinstance(sojourn, Mapping):
-        return sorted(names)
-    families = [part.family for part in Emissions(family).parts] if family else []
-    for each in [*families, *([sojourn] if sojourn and AXES[sojourn.by] else [])]:
-        for name, value in each.given.items():
-            if isinstance(value, np.ndarray) and value.ndim > len(each.parameters[name].dims):
+        keys = list(
+            dict.fromkeys(s for key in sojourn for s in (key if isinstance(key, tuple) else [key]))
+        )
+        if not all(type(key) is int for key in keys):
+            return keys
+    if (names := named_states(arguments)) is not None:
+        return names
+    transition, initial = (
+        getattr(arguments[k], "values", arguments[k]) for k in ("transition", "initial")
+    )
+    if np.ndim(transition) == 2:
+        return np.shape(transition)[1]
+    if np.ndim(initial) == 1:
+        return round(len(initial) ** (1 / order))
+    if keys:
+        return sorted(keys)
+    for family in _families_by_state(arguments):
+        for name, value in family.given.items():
+            if isinstance(value, np.ndarray) and value.ndim > len(family.parameters[name].dims):
                 return len(value)
     return None
 
 
-def _add(structure: Structure, given: Params, parameter: Parameter, value: Any) -> None:
-    """Enter a parameter. Zeros in a table of probabilities become structural."""
-    if parameter.name in structure.natural:
-        raise ValueError(
-            f"Two parameters would be called {parameter.name}. Rename a state or column."
-        )
-    if value is not None:
-        value = parameter.shaped(value)
-        if isinstance(parameter.constraint, Simplex):
-            # A row of zeros is left to be refused, unless it is an absorbing state.
-            empty = (value == 0).all(-1, keepdims=True)
-            absorbing = parameter.name == "transition" and not parameter.active.all()
-            parameter = replace(
-                parameter, active=parameter.active & ((value != 0) | (empty & (not absorbing)))
-            )
-        given[parameter.name] = parameter.checked(value)
-    elif not parameter.free.any():
-        given[parameter.name] = parameter.default()
-    structure.natural[parameter.name] = parameter
-
-
-def _add_chain(structure: Structure, given: Params, arguments: Mapping[str, Any]) -> None:
-    states, initial, transition = structure.states, arguments["initial"], arguments["transition"]
-    rows = {"state": states}
-    if structure.order > 1:
-        rows = {"context": joined_labels(states, structure.order)}
-    if structure.start != engine.STATIONARY:
-        parameter = Parameter.new("initial", Simplex(tuple(rows)), rows)
-        _add(structure, given, parameter, None if isinstance(initial, str) else initial)
-    embedded = "sojourn" in arguments
-    parameter = Parameter.new(
-        "transition",
-        Simplex((*rows, "next_state")),
-        {**rows, "next_state": states},
-        ~np.eye(len(states), dtype=bool) if embedded else True,
+def named_states(arguments: Mapping[str, Any]) -> list[Any] | None:
+    """The states that labelled values name, in the order in which they first come."""
+    transition, initial, simple = (
+        arguments["transition"],
+        arguments["initial"],
+        arguments.get("order", 1) == 1,
     )
-    if embedded and transition is not None:
-        matrix = parameter.shaped(transition)
-        for i in np.flatnonzero(matrix.diagonal()).tolist():
-            raise ValueError(
-                f"{parameter.label((i, i))} is {matrix[i, i]:g}, but the diagonal of an embedded "
-                "matrix must be 0: the sojourn law decides how long a stay lasts, and transition "
-                "where it leads. Set it to 0 and rescale the row, or use an HMM or MarkovChain."
-            )
-        if not matrix.any():
-            raise ValueError("transition is all zeros, so no stay ever ends. Allow a jump.")
-    _add(structure, given, parameter, transition)
+    axes = []
+    if isinstance(transition, Labelled):
+        rows, columns = simple and transition.names(0), transition.names(-1)
+        axes.append(tuple(dict.fromkeys([*(rows or ()), *(columns or ())])))
+    for family in _families_by_state(arguments):
+        axes += [value.names(0) or () for value in family.labelled.values()]
+    if isinstance(initial, Labelled) and simple:
+        axes.append(initial.names(-1) or ())
+    return next((list(axis) for axis in axes if axis), None)
 
 
-def _add_family(structure: Structure, given: Params, part: StayPart | EmissionPart) -> None:
-    family, labels = part.family, part.family.coords()
-    laws, used = (part.dims, part.used) if isinstance(part, StayPart) else (("state",), True)
-    own = "" if part.key is None else part.prefix.split("_", 1)[1]
-    for local, name in part.names.items():
-        constraint = family.parameters[local]
-        if any(labels.get(dim) is None for dim in constraint.dims):
-            structure.pending.append(name)
-            continue
-        coords: Any = dict.fromkeys(laws, structure.states)
-        per_law = math.prod(len(labels[dim] or ()) for dim in constraint.dims)
-        check_entries(name, len(structure.states) ** len(laws) * per_law)
-        coords |= {own + dim: labels[dim] for dim in constraint.dims}
-        _add(
-            structure, given, Parameter.new(name, constraint, coords, used), family.given.get(local)
-        )
-        if isinstance(family, emission.Bernoulli) and name in given:
-            certain = np.isin(given[name], (0, 1))
-            structure.natural[name] = replace(structure.natural[name], fixed=certain)
-
-
-def _add_formulas(structure: Structure, given: Params, designs: Mapping[str, Design]) -> None:
-    names = [*structure.natural, *structure.pending]
-    for name in designs:
-        if name not in names:
-            raise ValueError(f"formulas names {name!r}, but the parameters are {listed(names)}.")
-    if "transition" in designs and structure.stays and structure.stays.by_pair:
-        raise ValueError(
-            "A law by transition or next state settles where a stay leads when it begins, so "
-            'the jump cannot follow later covariates. Use by="state", or drop the formula on '
-            "transition."
-        )
-    structure.designs = dict(designs)
-    one_term_axis = len({design.terms for design in designs.values()}) == 1
-    for name, parameter in structure.natural.items():
-        if name not in designs:
-            structure.parameters[name] = parameter
-            continue
-        if isinstance(parameter.constraint, Count | Covariance) or not parameter.free.any():
-            raise ValueError(f"{name} cannot depend on covariates in this model. Drop its formula.")
-        if parameter.fixed.any():
-            raise ValueError(f"{name} has a formula, so start it strictly between 0 and 1.")
-        terms = designs[name].terms
-        if terms is None:
-            structure.pending.append(name)
-            continue
-        coefficients = parameter.coefficients(terms, "term" if one_term_axis else f"{name}_term")
-        structure.parameters[coefficients.name] = coefficients
-        if name in given:
-            given[coefficients.name] = coefficients.intercepts(given.pop(name))
-    structure.pending = [f"{n}_coef" if n in designs else n for n in structure.pending]
-
-
-def _fix(structure: Structure, fixed: tuple[str, ...]) -> None:
-    names = [*structure.parameters, *structure.pending]
-    for text in fixed:
-        name = max(
-            (n for n in names if text == n or text.startswith(f"{n}[")), key=len, default=None
-        )
-        if name is None:
-            raise ValueError(f"fixed names {text!r}, but the parameters are {listed(names, 30)}.")
-        if name in structure.pending:
-            continue
-        parameter = structure.parameters[name]
-        index, mask = parameter.entries(text), np.array(parameter.fixed)
-        if isinstance(parameter.constraint, Covariance) and len(index) > 1:
-            raise ValueError(f"Fix a state's whole matrix, as in {parameter.label(index[:1])!r}.")
-        mask[index] = True
-        structure.parameters[name] = replace(parameter, fixed=mask)
-        if name in structure.natural:
-            structure.natural[name] = structure.parameters[name]
-
-
-def tidy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Private copies of a model's arguments, each in one form."""
-    fixed, formulas = arguments["fixed"], arguments["formulas"] or {}
-    if not isinstance(formulas, Mapping):
-        raise TypeError('formulas must be a dict, such as {"sojourn_mu": "~ x"}.')
-    tidy = arguments | {
-        "fixed": (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed or ())),
-        "formulas": {k: v if isinstance(v, Design) else Design(v) for k, v in formulas.items()},
-    }
-    if tidy["states"] is None and hasattr(tidy["transition"], "columns"):
-        tidy["states"] = list(tidy["transition"].columns)
-    for name in ("transition", "initial"):
-        if arguments[name] is not None and not isinstance(arguments[name], str):
-            tidy[name] = as_values(name, _in_order_of_states(arguments[name], tidy["states"]))
-    if isinstance(arguments.get("sojourn"), Mapping):
-        tidy["sojourn"] = dict(arguments["sojourn"])
-    return tidy
-
-
-def _in_order_of_states(value: Any, states: Any) -> Any:
-    """A pandas table whose labels are the states is read by label."""
-    for axis, labels in enumerate(getattr(value, "axes", ())):
-        if hasattr(states, "__len__") and set(labels) == set(states):
-            value = value.reindex(list(states), axis=axis)
-    return value
+def _families_by_state(arguments: Mapping[str, Any]) -> list[Family]:
+    sojourn, emission = arguments.get("sojourn"), arguments.get("emission")
+    parts = Emissions(emission).parts if isinstance(emission, Emission) else []
+    by_state = isinstance(sojourn, Sojourn) and bool(AXES[sojourn.by])
+    return [*(part.family for part in parts), *[sojourn] * by_state]  # type: ignore[list-item]

@@ -29,6 +29,12 @@ class Sample:
     #: Observations count only after this many observed ones, so that orders can be compared.
     conditioned: int = 0
 
+    @property
+    def observed(self) -> Array:
+        """[T] whether anything is observed, or the state is known."""
+        seen = ~np.isnan(self.sequences.values).all(1)
+        return seen if self.known is None else seen | (self.known >= 0)
+
     def part(self, first: int, stop: int) -> "Sample":
         """The sequences from `first` up to `stop`."""
         whole = self.sequences

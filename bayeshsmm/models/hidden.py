@@ -180,8 +180,13 @@ class HSMM(HiddenModel):
     transition : array, optional
         The embedded matrix, with a zero diagonal. Zeros are structural, and a row of zeros is an
         absorbing state.
-    initial : "stationary", "free" or array
-        With a vector, given or free, the first stay begins at time 0.
+    initial : "stationary", "free" or array, optional
+        The law of the first state. Left out, the model scores as stationary, and a fit is
+        stationary unless the zeros rule that out or BIC prefers a free first state.
+    first : "complete" or "under_way", optional
+        Where the start is not stationary, whether the first stay begins at time 0 or is met part
+        of the way through. It is complete by default, but a fit that chooses `initial` chooses
+        this too.
     fixed : list of str
         Parameters (``"transition"``) or entries (``"emission_mu[0]"``) that keep their values.
     formulas : dict, optional
@@ -203,7 +208,8 @@ class HSMM(HiddenModel):
         sojourn: Sojourns,
         emission: Emission,
         transition: ArrayLike | None = None,
-        initial: ArrayLike | str = "stationary",
+        initial: ArrayLike | str | None = None,
+        first: str | None = None,
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
@@ -213,6 +219,7 @@ class HSMM(HiddenModel):
             emission=emission,
             transition=transition,
             initial=initial,
+            first=first,
             fixed=fixed,
             formulas=formulas,
         )
@@ -233,7 +240,7 @@ class HSMM(HiddenModel):
 
 
 class HMM(HiddenModel):
-    """A hidden Markov model. The arguments are those of `HSMM`, with no `sojourn`.
+    """A hidden Markov model. The arguments are those of `HSMM`, with no `sojourn` or `first`.
 
     `transition` is the ordinary matrix, whose diagonal sets the geometric stays.
     """
@@ -244,7 +251,7 @@ class HMM(HiddenModel):
         *,
         emission: Emission,
         transition: ArrayLike | None = None,
-        initial: ArrayLike | str = "stationary",
+        initial: ArrayLike | str | None = None,
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:

@@ -4,19 +4,21 @@ A relabelling is an array `order`: the new state i is the old state `order[i]`.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayeshsmm.families import NUMPY, Angle, Real, Simplex
+from bayeshsmm.families import NUMPY, Angle, Constraint, Real, Simplex
 from bayeshsmm.families.namespace import Array
+from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.likelihood import quietly
 from bayeshsmm.models.parameter import STATE_DIMS, Parameter, Params
 from bayeshsmm.models.structure import Structure
 
-_MOST_TO_ENUMERATE = 5
+_MOST_TO_ENUMERATE, _MOST_ROWS = 5, 5000
 
 
 def permuted(value: Array, dims: tuple[str, ...], order: Array) -> Array:
@@ -56,15 +58,15 @@ class Symmetry:
         self,
         structure: Structure,
         params: Params,
-        known: Array | None = None,
+        sample: Sample,
         also: Callable[[Array], bool] | None = None,
     ) -> None:
-        self._structure, self._params, self._also = structure, params, also
+        self._structure, self._params, self._sample, self._also = structure, params, sample, also
         self._identity = identity = np.arange(len(structure.states))
         stays = structure.stays
         self._pinned = np.full(len(identity), structure.emissions is None)
         self._pinned |= stays is not None and stays.parts[0].key is not None
-        if known is not None:
+        if (known := sample.known) is not None:
             self._pinned[known[known >= 0]] = True
         #: States with the same number can be swapped.
         self.classes = identity.copy()
@@ -99,77 +101,108 @@ class Symmetry:
         barred = np.where(self.classes[:, None] == self.classes, 0.0, np.inf)
         return np.array([linear_sum_assignment(each + barred)[1] for each in cost])
 
-    def matching(self, draws: Params, reference: Params) -> Array:
+    def matching(
+        self, draws: Params, reference: Params, names: Collection[str] | None = None
+    ) -> Array:
         """[draws, S] the relabellings that bring each draw closest to `reference`.
 
         Each feature of a state is measured against how much it varies within a matched state.
+        Only the named parameters count, by default all. In a tie the labels stay.
         """
         both = {name: np.concatenate([v, reference[name][None]]) for name, v in draws.items()}
-        described = profiles(self._structure, both)
+        described = self._profiles(both, both if names is None else names)
         found, target = described[:-1], described[-1]
         between = described.var((0, 1))
         spread = between + 0.1  # features come in units of one observation's error
         for _ in range(3 if len(found) > 20 else 1):
             cost = np.stack([((found - state) ** 2 / spread).sum(-1) for state in target], axis=1)
-            order = self.cheapest(cost)
+            order = self.cheapest(cost - 1e-9 * np.eye(len(target)))
             matched = np.take_along_axis(found, order[..., None], axis=1)
             spread = ((matched - target) ** 2).mean((0, 1)) + 1e-3 * between + 1e-12
         return order
 
     def matched(self, params: Params, reference: Params) -> Params:
-        """One set of values, relabelled to be closest to `reference`."""
-        order = self.matching({k: v[None] for k, v in params.items()}, reference)[0]
+        """One set of values, relabelled to be closest to those that `reference` has."""
+        draws = {name: value[None] for name, value in params.items()}
+        order = self.matching(draws, params | reference, reference)[0]
         return relabelled(self._structure, params, order)
 
     @quietly
-    def in_standard_order(self, params: Params) -> Params:
-        """Values relabelled so that the mean of the (first) emission rises with the state."""
+    def in_standard_order(self, params: Params, given: Params) -> Params:
+        """Values with the labels of those `given`. As far as these leave the choice, the mean of
+        the first emission rises with the state; directions have no order, so their spread falls."""
         structure = self._structure
         if structure.emissions is None:
             return params
-        part = structure.emissions.parts[0]
-        values = _baseline(structure, {k: v[None] for k, v in params.items()})
-        rank = np.argsort(np.argsort(part.family.mean(**part.by_state(values))[:, 0]))
+        values, means, spreads = self._typical({k: v[None] for k, v in params.items()}), [], []
+        for part in structure.emissions.parts:
+            family, own = part.family, part.by_state(values)
+            means += [] if family.circular else [family.mean(**own)[:, 0]]
+            if (spread := family.spread(own)) is not None:
+                spreads.append(spread.reshape(len(spread), -1)[:, 0] * (1 - 2 * family.circular))
+        rank = np.argsort(np.lexsort([*means, *spreads, self._identity][::-1]))
         order = self.cheapest((self._identity[:, None] - rank)[None] ** 2.0)[0]
-        return relabelled(structure, params, order)
+        params = relabelled(structure, params, order)
+        given = {k: v for k, v in given.items() if structure.parameters[k].free.any()}
+        return self.matched(params, given) if given else params
+
+    @cached_property
+    def _matrices(self) -> Params:
+        """Each formula's terms at a few thousand of the data's rows."""
+        table = self._sample.covariates
+        if table is not None and len(table) > _MOST_ROWS:
+            table = table.sample(_MOST_ROWS, random_state=0)
+        return {name: design.matrix(table) for name, design in self._structure.designs.items()}
+
+    def _typical(self, draws: Params) -> Params:
+        """The natural parameters of each draw where the terms have their mean values."""
+        values = dict(draws)
+        for name, matrix in self._matrices.items():
+            linked = values.pop(f"{name}_coef") @ matrix.mean(0)
+            values[name] = self._structure.natural[name].from_link(NUMPY, linked)
+        return values
+
+    @quietly
+    def _profiles(self, draws: Params, names: Collection[str]) -> Array:
+        """[draws, S, features]: what the named parameters say of each state alone."""
+        structure, values = self._structure, self._typical(draws)
+        named = {
+            (p.base or p).name
+            for k, p in structure.parameters.items()
+            if k in names or not p.free.any()
+        }
+        units, features = {}, [values["transition"].sum(1) * ("transition" in named)]
+        for part in structure.emissions.parts if structure.emissions else []:
+            own = {local: values[name] for local, name in part.names.items()}
+            for local, name in part.names.items():
+                if isinstance(part.family.parameters[local], Real):
+                    units[name] = np.mean(part.family.unit(local, own[local], own))
+        for name, parameter in structure.natural.items():
+            if sum(dim in STATE_DIMS for dim in parameter.dims) != 1 or name not in named - {
+                "initial"
+            }:
+                continue
+            features += _evened(values[name] / units.get(name, 1.0), parameter.constraint)
+            if name in structure.designs:
+                effects = draws[f"{name}_coef"] * self._matrices[name].std(0)
+                features.append(effects / units.get(name, 1.0))
+        stays = (
+            [n for p in structure.stays.parts for n in p.names.values()]
+            if structure.stays
+            else ["transition"]
+        )
+        if named >= set(stays):
+            features.append(np.log(derive(structure, values, ["mean_sojourn"])["mean_sojourn"]))
+        flat = [feature.reshape(*feature.shape[:2], -1) for feature in features]
+        return np.nan_to_num(np.concatenate(flat, axis=2), posinf=0.0, neginf=0.0)
 
 
-def _baseline(structure: Structure, draws: Params) -> Params:
-    """The natural parameters of each draw where all terms but the intercept are 0."""
-    values = dict(draws)
-    for name in structure.designs:
-        values[name] = structure.natural[name].from_link(NUMPY, values.pop(f"{name}_coef")[..., 0])
-    return values
-
-
-@quietly
-def profiles(structure: Structure, draws: Params) -> Array:
-    """[draws, S, features]: all that describes each state without naming another."""
-    values, features = _baseline(structure, draws), []
-    units = {}
-    for part in structure.emissions.parts if structure.emissions else []:
-        own = {local: values[name] for local, name in part.names.items()}
-        for local, name in part.names.items():
-            if isinstance(part.family.parameters[local], Real):
-                units[name] = np.mean(part.family.unit(local, own[local], own))
-    for name, parameter in structure.natural.items():
-        by_state = [dim in STATE_DIMS for dim in parameter.dims]
-        if sum(by_state) != 1 or name == "initial":
-            continue
-        value, constraint = values[name] / units.get(name, 1.0), parameter.constraint
-        if isinstance(constraint, Angle):
-            features += [np.cos(value), np.sin(value)]
-        elif constraint.bounds == (0.0, 1.0):
-            features.append(np.sqrt(value))
-        elif getattr(constraint, "at_infinity", None):
-            features.append((1 + value) ** -0.5)
-        else:
-            features.append(
-                np.sqrt(value) if getattr(constraint, "zero", False) else constraint.link(value)
-            )
-        if name in structure.designs:
-            features.append(draws[f"{name}_coef"][..., 1:] / units.get(name, 1.0))
-    features.append(np.log(derive(structure, values, ["mean_sojourn"])["mean_sojourn"]))
-    features.append(values["transition"].sum(1))
-    flat = [feature.reshape(*feature.shape[:2], -1) for feature in features]
-    return np.nan_to_num(np.concatenate(flat, axis=2), posinf=0.0, neginf=0.0)
+def _evened(value: Array, constraint: Constraint) -> list[Array]:
+    """A parameter on scales where its error is about even, and no boundary is infinitely far."""
+    if isinstance(constraint, Angle):
+        return [np.cos(value), np.sin(value)]
+    if getattr(constraint, "at_infinity", None):
+        return [(1 + value) ** -0.5]
+    if constraint.bounds == (0.0, 1.0) or getattr(constraint, "zero", False):
+        return [np.sqrt(value)]
+    return [constraint.link(value)]

@@ -1,6 +1,5 @@
 """What the four models share: values, likelihood, simulation and covariates."""
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -11,16 +10,28 @@ import pandas as pd
 
 from bayeshsmm import engine
 from bayeshsmm.data import Design, Sequences, read_covariates, read_known_states, read_sequences
+from bayeshsmm.data.covariates import as_table
+from bayeshsmm.data.labelled import Labelled
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import NUMPY, Family, emission
-from bayeshsmm.families.family import as_values, brief, whole_number
+from bayeshsmm.families import NUMPY, Family, Real, emission
+from bayeshsmm.families.family import (
+    as_values,
+    brief,
+    frozen,
+    labels_of,
+    saved_class,
+    saved_name,
+    whole_number,
+)
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models import simulation
-from bayeshsmm.models.arguments import build_structure, tidy_arguments
+from bayeshsmm.models.arguments import tidy_arguments
 from bayeshsmm.models.binding import Sample, check_size
+from bayeshsmm.models.building import build_structure
 from bayeshsmm.models.derived import Renewal, derive, derived_parameters, renewal
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import Params, labelled
+from bayeshsmm.models.recording import Recording
 from bayeshsmm.models.structure import Structure
 
 if TYPE_CHECKING:
@@ -39,17 +50,25 @@ class Model:
     _params: Params
 
     def __init_subclass__(cls) -> None:
-        _CLASSES[cls.__name__] = cls
+        _CLASSES[saved_name(cls, cls.__name__)] = cls
 
     def __init__(self, **arguments: Any) -> None:
         arguments = tidy_arguments(arguments)
         structure, given = build_structure(arguments)
-        if structure is not None:
-            arguments["states"] = structure.states
-        self.__dict__.update(_arguments=arguments, _structure=structure, _params=given)
+        self.__dict__.update(
+            _arguments=arguments,
+            _structure=structure,
+            _params={k: frozen(v) for k, v in given.items()},
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A model cannot be changed. with_params and replace give a new one.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _params={k: _private(v) for k, v in state["_params"].items()})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and repr(self.to_dict()) == repr(other.to_dict())
@@ -59,7 +78,7 @@ class Model:
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
-        shown = self._current_arguments() | {"formulas": self.formulas or None}
+        shown = self._arguments_at(self.reported()) | {"formulas": self.formulas or None}
         if self.states is not None:
             counted = self.states == tuple(range(len(self.states)))
             shown["states"] = len(self.states) if counted else list(self.states)
@@ -87,7 +106,16 @@ class Model:
     @property
     def params(self) -> Mapping[str, Array]:
         """The values that are set, by name, as read-only arrays."""
-        return MappingProxyType({name: _read_only(value) for name, value in self._params.items()})
+        return MappingProxyType(
+            {k: v.values if isinstance(v, Labelled) else v for k, v in self._params.items()}
+        )
+
+    def reported(self) -> Params:
+        """`params` as they are shown: a parameter at infinity is infinite."""
+        known = self._structure.parameters if self._structure else {}
+        return {
+            k: known[k].constraint.reported(v) if k in known else v for k, v in self.params.items()
+        }
 
     @property
     def unset(self) -> tuple[str, ...]:
@@ -110,43 +138,74 @@ class Model:
     @property
     def initial(self) -> Array | str:
         """The law of the first state, or ``"stationary"``, or ``"free"`` until it has a value."""
-        stationary = self._structure is not None and self._structure.start == engine.STATIONARY
-        return self.params.get(
-            "initial", self._arguments["initial"] if stationary or not self._structure else "free"
-        )
+        if self._structure is None:
+            return self._arguments["initial"] or "stationary"
+        stationary = self._structure.start == engine.STATIONARY
+        return self.params.get("initial", "stationary" if stationary else "free")
 
-    def _family(self, kind: str) -> Any:
-        """The sojourn or emission argument, with the current values in it."""
-        given = self._arguments[kind]
+    def _family(self, kind: str, params: Params | None = None) -> Any:
+        """The sojourn or emission argument, with these values or the current ones in it."""
+        given, params = self._arguments[kind], self._params if params is None else params
         if self._structure is None:
             return given
         parts = [part for part in self._structure.parts if part.prefix.startswith(kind)]
         current: dict[Any, Any] = {
-            part.key: part.family.replace(**{k: self._params.get(v) for k, v in part.names.items()})
+            part.key: part.family.replace(**{k: params.get(v) for k, v in part.names.items()})
             for part in parts
         }
         if isinstance(given, emission.Independent):
             return emission.Independent(**current)
         return current if isinstance(given, Mapping) else current[None]
 
-    def _current_arguments(self) -> dict[str, Any]:
-        families = {k: self._family(k) for k in ("sojourn", "emission") if k in self._arguments}
-        return self._arguments | families | {"transition": self.transition, "initial": self.initial}
+    def _arguments_at(self, params: Params) -> dict[str, Any]:
+        """The constructor's arguments for a model like this one at these values."""
+        arguments = self._arguments
+        families = {k: self._family(k, params) for k in ("sojourn", "emission") if k in arguments}
+        initial = "free" if isinstance(arguments["initial"], np.ndarray) else arguments["initial"]
+        chain = {"transition": params.get("transition"), "initial": params.get("initial", initial)}
+        return arguments | families | chain
 
     def replace(self, **changes: Any) -> Self:
         """A new model with the current values as its arguments, but for `changes`.
 
-        As in any new model, zeros among the probabilities are structural.
+        Zeros that are given now, or were structural, are structural. Estimated ones stay free.
         """
-        model = type(self)(**self._current_arguments() | changes)
-        kept = [
+        known = self._structure.parameters if self._structure else {}
+        inside = {k: known[k].inside(v) for k, v in self._params.items() if k in known}
+        model = type(self)(**self._arguments_at(self._params | inside) | changes)
+        kept = {
             f"{name}_coef"
             for name in model.formulas
             if model.formulas[name] == self.formulas.get(name)
-        ]
-        return model.with_params(
-            **{name: self._params[name] for name in kept if name in self._params}
-        )
+        }
+        kept |= {
+            name
+            for name, value in inside.items()
+            if value is not self._params[name]
+            and name in model._params
+            and name.partition("_")[0] not in changes
+        }
+        return model.with_params(**{k: v for k, v in self._params.items() if k in kept})
+
+    def other_starts(self) -> list[Self]:
+        """The model under each start with a free first state that its `first` leaves open."""
+        first, structure = self._arguments.get("first"), self.structure
+        firsts: list[dict[str, str]] = [{}]
+        if structure.stays is not None and first is None:
+            firsts = [{"first": "complete"}, {"first": "under_way"}]
+        return [self._resolved({"initial": "free", **each}, None) for each in firsts]
+
+    @property
+    def chooses_start(self) -> bool:
+        """Whether `initial` was left out, for a fit to decide."""
+        return self._arguments["initial"] is None and "initial" not in self._params
+
+    def with_its_start(self) -> Self:
+        """The same model, with the start under which it scores no longer left open."""
+        if not self.chooses_start:
+            return self
+        unused = self.initial == "stationary" and "first" in self._arguments
+        return self._resolved({"initial": self.initial} | ({"first": None} if unused else {}), None)
 
     def with_params(self, **values: Any) -> Self:
         """The same model, with its structure, at other values of the named parameters.
@@ -164,7 +223,8 @@ class Model:
             if name in structure.parameters:
                 checked[name] = structure.parameters[name].checked(value)
             elif name in structure.pending:
-                checked[name] = as_values(name, value)  # checked once the data give its shape
+                # Checked once the data give its shape.
+                checked[name] = labels_of(name, value, Real()) or as_values(name, value)
             else:
                 names = listed([*structure.parameters, *structure.pending], 30)
                 raise ValueError(f"The model has no parameter {name!r}. It has {names}.")
@@ -172,9 +232,10 @@ class Model:
 
     def holding(self, params: Params) -> Self:
         """`with_params` for a whole set of values that is known to be valid."""
-        model = copy.copy(self)
+        model = object.__new__(type(self))
         order = [*self.structure.parameters, *params]
-        model.__dict__["_params"] = {name: params[name] for name in order if name in params}
+        held = {name: _private(params[name]) for name in order if name in params}
+        model.__dict__.update(self.__dict__, _params=held)
         return model
 
     def values(self, prefix: str | tuple[str, ...] = "") -> Params:
@@ -185,7 +246,7 @@ class Model:
                 f"This needs a value for {', '.join(unset)}. Give them when building the model or "
                 "with with_params, or estimate them: bh.fit_mle(model, data).model."
             )
-        return self._params
+        return dict(self._params)
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
         """The arguments that change once the data are seen."""
@@ -260,9 +321,11 @@ class Model:
         """Concatenated positions in the states, and each emission part's encoded draws."""
         return simulation.draw(self.structure, self.values(), ends, table, rng)
 
-    def resample(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def resample(
+        self, sample: Sample, rng: np.random.Generator, recording: Recording | None = None
+    ) -> Sample:
         """Data drawn like `sample`: the same lengths, gaps, covariates and known positions."""
-        return simulation.resample(self.structure, self.values(), sample, rng)
+        return simulation.resample(self.structure, self.values(), sample, rng, recording)[0]
 
     def _simulate(
         self, n: int | Sequence[int], seed: Seed, covariates: Any
@@ -289,7 +352,16 @@ class Model:
         """The natural parameters along the rows of a table, of one row, or of keywords."""
         if isinstance(covariates, pd.Series):
             covariates = covariates.to_frame().T.infer_objects()
-        if not isinstance(covariates, pd.DataFrame):
+        variables = [v for design in self.structure.designs.values() for v in design.variables]
+        for name in named.keys() - set(variables):
+            raise ValueError(
+                f"No formula uses {name!r}. The model's covariates are "
+                f"{listed(dict.fromkeys(variables)) or 'none'}."
+            )
+        covariates = as_table(covariates)
+        if isinstance(covariates, pd.DataFrame):
+            covariates = covariates.assign(**named)
+        else:
             named = dict(covariates or {}) | named
             scalars = not any(np.ndim(value) for value in named.values())
             covariates = pd.DataFrame(named, index=[0] if scalars else None)
@@ -326,7 +398,8 @@ class Model:
         values = {k: structure.natural[k].blanked(v) for k, v in values.items()}
         values |= derive(structure, values, [name for name in described if name not in values])
         values = {k: np.broadcast_to(v, (len(rows), *v.shape[1:])) for k, v in values.items()}
-        return labelled(described, values, rows.rename(rows.name or "row"))
+        taken = {None, *described, *(dim for each in described.values() for dim in each.dims)}
+        return labelled(described, values, rows.rename("row" if rows.name in taken else rows.name))
 
     def without_formulas(self) -> Self:
         """The same structure with constant parameters, at the values given when it was built."""
@@ -350,7 +423,7 @@ class Model:
     def to_dict(self) -> dict[str, Any]:
         """The model as JSON values. `from_dict` is the inverse."""
         return {
-            "model": type(self).__name__,
+            "model": saved_name(type(self), type(self).__name__),
             "arguments": {name: _plain(value) for name, value in self._arguments.items()},
             "params": {name: _plain(value) for name, value in self._params.items()},
         }
@@ -368,7 +441,7 @@ class Model:
             arguments["sojourn"] = Family.from_dict(arguments["sojourn"])
         if "emission" in arguments:
             arguments["emission"] = Family.from_dict(arguments["emission"])
-        model = _CLASSES[saved["model"]](**arguments)
+        model = saved_class(_CLASSES, saved["model"])(**arguments)
         if model._structure is None:
             return model
         # Checked, and then taken as they are: normalising again would change their last digits.
@@ -382,12 +455,12 @@ def _plain(value: Any) -> Any:
         return value.to_dict()
     if isinstance(value, Mapping):
         return [[_plain(key), _plain(each)] for key, each in value.items()]
+    if isinstance(value, Labelled):
+        raise ValueError("Labelled values cannot be saved until data give their axes. Fit first.")
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return list(value) if isinstance(value, tuple) else value
 
 
-def _read_only(array: Array) -> Array:
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
+def _private(value: Any) -> Any:
+    return value if isinstance(value, Labelled) else frozen(value)

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayeshsmm import engine
@@ -16,6 +14,7 @@ from bayeshsmm.families.emission.symbols import found_labels
 from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.forecasting import Forecasting
 from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.longest_stays import measured, runs_of
 from bayeshsmm.models.model import Seed
 from bayeshsmm.models.stays import Sojourns
 from bayeshsmm.models.theory import Theory
@@ -43,9 +42,8 @@ class SemiMarkovChain(ObservedModel):
     ----------
     states : int or list, optional
         By default, the values found in the data.
-    first : "complete" or "censored"
-        With a vector or free `initial`, whether the first stay began at time 0 or contributes
-        only P(K >= k).
+    first : "complete", "under_way" or "censored", optional
+        As for `HSMM`; a censored first stay contributes only P(K >= k).
     last : "censored" or "dropped"
         Whether the last stay contributes P(K >= k) or nothing.
     """
@@ -56,8 +54,8 @@ class SemiMarkovChain(ObservedModel):
         *,
         sojourn: Sojourns,
         transition: ArrayLike | None = None,
-        initial: ArrayLike | str = "stationary",
-        first: str = "complete",
+        initial: ArrayLike | str | None = None,
+        first: str | None = None,
         last: str = "censored",
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
@@ -100,28 +98,19 @@ class SemiMarkovChain(ObservedModel):
         if not any(None in family.coords().values() for family in families.values()):
             return changes
         states = changes.get("states", self.states)
-        codes = state_codes(states, sequences)
-        # A stay may run on through a gap, from either side.
-        filled = (
-            (pd.Series(codes).ffill(), pd.Series(codes).bfill())
-            if np.isnan(codes).any()
-            else [codes]
-        )
-        paths = [np.nan_to_num(each, nan=len(states)).astype(np.int64) for each in filled]
-        can_end = np.ones(len(states), bool) if self._structure is None else self._structure.can_end
+        recurrent = self._structure is None or self._structure.irreducible
+        runs = runs_of(state_codes(states, sequences), sequences.ends, recurrent)
+        if self._structure is not None:
+            runs = runs[self._structure.can_end[runs["state"]]]
 
-        def measured(key: Any, family: Sojourn) -> Sojourn:
+        def resolved(key: Any, family: Sojourn) -> Sojourn:
             if None not in family.coords().values():
                 return family
-            own = [
-                key is None or state == (key[0] if isinstance(key, tuple) else key)
-                for state in states
-            ]
-            counted = np.append(can_end & own, False)
-            longest = max(engine.longest_run(path, sequences.ends, counted) for path in paths)
-            return family.replace(max_duration=max(longest, 1))
+            own = key[0] if isinstance(key, tuple) else key
+            counted = runs if key is None else runs[runs["state"] == states.index(own)]
+            return measured(family, counted, len(states))
 
-        families = {key: measured(key, family) for key, family in families.items()}
+        families = {key: resolved(key, family) for key, family in families.items()}
         return changes | {"sojourn": families if isinstance(given, Mapping) else families[None]}
 
 
@@ -136,8 +125,8 @@ class MarkovChain(ObservedModel):
         The number of earlier states on which the next depends.
     transition : array, optional
         One row per context: the last `order` states read as a number, the oldest first.
-    initial : "stationary", "free" or array
-        The law of the first `order` states, over the contexts.
+    initial : "stationary", "free" or array, optional
+        The law of the first `order` states, over the contexts. Left out, a fit chooses.
     fixed, formulas
         As for `HSMM`.
     """
@@ -148,7 +137,7 @@ class MarkovChain(ObservedModel):
         *,
         order: int = 1,
         transition: ArrayLike | None = None,
-        initial: ArrayLike | str = "stationary",
+        initial: ArrayLike | str | None = None,
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:

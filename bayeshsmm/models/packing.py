@@ -5,6 +5,7 @@ that JSON lacks is a list that begins with the name of its kind.
 """
 
 import datetime
+import itertools
 import json
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -13,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from pandas._libs.tslibs.timezones import get_timezone
-from pandas.tseries.frequencies import to_offset
 
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.layout import Grouping
@@ -126,6 +126,8 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
             return "only", pd.Index([value])
         case datetime.date() | datetime.time() | Decimal():
             return type(value).__name__, str(value)
+        case pd.offsets.BaseOffset():
+            return _offset_apart(value)
         case bytes():
             return "bytes", value.hex()
     return "text", str(value)
@@ -145,25 +147,42 @@ def _index_apart(index: pd.Index) -> tuple[Any, ...]:
             zone = index.tz and get_timezone(index.tz)
             if isinstance(zone, datetime.tzinfo):
                 zone = f"{index.max():%:z}"
-            return "dates", index.asi8, index.unit, zone, _frequency(index)
+            return "dates", index.asi8, index.unit, zone, index.freq
         case pd.TimedeltaIndex():
-            return "durations", index.asi8, index.unit, _frequency(index)
+            return "durations", index.asi8, index.unit, index.freq
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf":
         return "numbers", index.to_numpy()
     codes, distinct = pd.factorize(index, use_na_sentinel=False)
     return "labels", codes, distinct.tolist(), str(index.dtype)
 
 
-def _frequency(index: pd.DatetimeIndex | pd.TimedeltaIndex) -> str | None:
-    """The name of the frequency, unless it has more to it, such as a calendar of holidays."""
-    named = index.freq is not None and type(index.freq) is not pd.DateOffset
-    return index.freqstr if named and to_offset(index.freqstr) == index.freq else None
+def _offset_apart(offset: pd.offsets.BaseOffset) -> tuple[Any, ...]:
+    """By its class and keywords, as its name leaves out such things as a calendar of holidays."""
+    keywords = dict(offset.kwds)
+    if (calendar := keywords.pop("calendar", None)) is not None:
+        days = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+        weekmask = " ".join(itertools.compress(days, calendar.weekmask))
+        keywords |= {"weekmask": weekmask, "holidays": list(map(str, calendar.holidays))}
+    name = next(
+        kind.__name__ for kind in type(offset).__mro__ if kind.__name__ in pd.offsets.__all__
+    )
+    return "offset", name, offset.n, offset.normalize, keywords
 
 
-def _dates(ticks: np.ndarray, unit: str, zone: str | None, frequency: str | None) -> pd.Index:
+def _offset(name: str, n: int, normalize: bool, keywords: dict[str, Any]) -> Any:
+    if name not in pd.offsets.__all__:
+        raise ValueError(f"There is no calendar {name!r}.")
+    return getattr(pd.offsets, name)(n, normalize=normalize, **keywords)
+
+
+def _dates(ticks: np.ndarray, unit: str, zone: str | None, frequency: Any) -> pd.Index:
     dates = pd.DatetimeIndex(ticks.view(f"M8[{unit}]"))
     local = dates if zone is None else dates.tz_localize("UTC").tz_convert(zone)
-    return pd.DatetimeIndex(local, freq=frequency)
+    if frequency is None or not len(local):
+        return local
+    # Not DatetimeIndex(freq=), which refuses some calendars that date_range follows.
+    regular = pd.date_range(local[0], periods=len(local), freq=frequency, unit=unit)
+    return regular if regular.equals(local) else local
 
 
 def _table(index: pd.Index, names: list[Any], columns: list[pd.Index]) -> pd.DataFrame:
@@ -191,6 +210,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "categories": lambda *parts: pd.Index(pd.Categorical.from_codes(*parts)),
     "periods": lambda ordinals, frequency: pd.PeriodIndex.from_ordinals(ordinals, freq=frequency),
     "intervals": pd.IntervalIndex.from_arrays,
+    "offset": _offset,
     "dates": _dates,
     "durations": lambda ticks, unit, freq: pd.TimedeltaIndex(ticks.view(f"m8[{unit}]"), freq=freq),
     "numbers": pd.Index,

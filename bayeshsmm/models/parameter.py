@@ -1,7 +1,7 @@
 """One named array of a model: its axes, its constraint and which entries are estimated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayeshsmm.data.symbols import label_index, listed
 from bayeshsmm.families import Constraint, Covariance, Real, Simplex
-from bayeshsmm.families.family import as_values, brief
+from bayeshsmm.families.family import as_values, brief, frozen, labels_of
 from bayeshsmm.families.namespace import Array, Namespace, is_symbolic
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ Labels = tuple[Any, ...]
 
 #: The axes that run over states, and so move when states are relabelled.
 STATE_DIMS = ("state", "next_state")
+_NEARLY_ZERO = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Parameter:
     fixed: Array
     #: For the coefficients of a formula, the parameter that they model.
     base: "Parameter | None" = None
+
+    def __post_init__(self) -> None:
+        self.__dict__.update(active=frozen(self.active), fixed=frozen(self.fixed))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parameter, tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
     def new(
@@ -56,8 +63,8 @@ class Parameter:
         """The entries that can vary. The only open entry of a row that sums to 1 cannot."""
         free = np.asarray(self.active & ~self.fixed)
         if isinstance(self.constraint, Simplex):
-            return free & (free.sum(-1, keepdims=True) > 1)
-        return free
+            free = free & (free.sum(-1, keepdims=True) > 1)
+        return frozen(free)
 
     @property
     def n_free(self) -> int:
@@ -99,7 +106,9 @@ class Parameter:
                 f"{self.name} is a PyMC variable, but this model takes numbers. Pass a prior with "
                 "priors=, or use bh.HiddenSemiMarkov in your own pm.Model."
             )
-        value = as_values(self.name, value)
+        if labelled := labels_of(self.name, value, self.constraint):
+            value = labelled.arranged(self.name, self.coords).values
+        value = self.constraint.held(as_values(self.name, value))
         one_law = self.shape[len(self.shape) - len(self.constraint.dims) :]
         if value.shape not in (self.shape, one_law):
             axes = " by ".join(self.dims) or "a single number"
@@ -123,6 +132,7 @@ class Parameter:
         for index in map(tuple, np.argwhere(used & ~self.constraint.holds(value))):
             total = f", which sums to {value[index].sum():.8g}" if tied == 1 else ""
             remedy = " Divide it by its sum." if tied == 1 and (value[index] >= 0).all() else ""
+            remedy = " Give a value for every label." if np.isnan(value[index]).all() else remedy
             raise ValueError(
                 f"{self.label(index)} must {self.constraint.requirement}, but is "
                 f"{brief(np.asarray(value[index]))}{total}.{remedy}"
@@ -139,6 +149,7 @@ class Parameter:
         zero = self.base is not None or self.name == "transition"
         return np.where(self.active, value, np.where(used | zero, 0.0, np.nan))
 
+    @np.errstate(all="ignore")
     def updated(self, current: Array, proposed: Array) -> Array:
         """`current` with its free entries from `proposed`, where that is a valid value.
 
@@ -151,6 +162,16 @@ class Parameter:
             return np.where(self.free & np.isfinite(proposed), proposed, current)
         valid = self.constraint.holds(proposed)[(..., *[None] * self.constraint.tied)]
         return np.where(self.free & valid, proposed, current)
+
+    def inside(self, value: Array) -> Array:
+        """`value` with any free probability or rate moved off 0 and 1, where it would stick."""
+        low, high = self.constraint.bounds
+        if low != 0 or not (self.free & ((value == low) | (value == high))).any():
+            return value
+        if isinstance(self.constraint, Simplex):
+            return self.updated(value, np.maximum(value, _NEARLY_ZERO))
+        ends = [value == low, value == high]
+        return self.updated(value, np.select(ends, [_NEARLY_ZERO, 1 - _NEARLY_ZERO], value))
 
     def default(self) -> Array:
         """A valid value: the origin of the link scale, or equal probabilities."""
@@ -209,5 +230,8 @@ def labelled(
     coords = {
         dim: label_index(labels) for k in values for dim, labels in parameters[k].coords.items()
     }
-    variables = {k: ((*first, *parameters[k].dims), np.array(v)) for k, v in values.items()}
+    variables = {
+        k: ((*first, *parameters[k].dims), np.array(parameters[k].constraint.reported(v)))
+        for k, v in values.items()
+    }
     return xr.Dataset(variables, first | coords)

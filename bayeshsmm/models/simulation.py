@@ -11,6 +11,7 @@ from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import Sample, chain_layout, context_steps, covariate_rows
 from bayeshsmm.models.likelihood import EXACT, grid_for, numeric_chain, quietly
 from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.recording import Recording, resized
 from bayeshsmm.models.structure import Structure
 
 
@@ -58,8 +59,15 @@ def draw(
 
 
 def resample(
-    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
-) -> Sample:
+    structure: Structure,
+    params: Params,
+    sample: Sample,
+    rng: np.random.Generator,
+    recording: Recording | None,
+) -> tuple[Sample, Array]:
+    """Data like `sample`, and their path. Under a `recording` they stop by its rule."""
+    if recording is not None:
+        sample = resized(sample, recording.follow_up(sample.sequences.lengths, rng))[0]
     sequences, emissions = sample.sequences, structure.emissions
     path, draws = draw(structure, params, sequences.ends, sample.covariates, rng)
     values = np.where(np.isnan(sequences.values), np.nan, np.column_stack(draws or [path]))
@@ -69,8 +77,12 @@ def resample(
         else [structure.states]
     )
     labels *= values.shape[1] // len(labels)
-    return dataclasses.replace(
+    sample = dataclasses.replace(
         sample,
         sequences=dataclasses.replace(sequences, values=values, labels=tuple(labels)),
         known=None if sample.known is None else np.where(sample.known < 0, -1, path),
     )
+    if recording is None:
+        return sample, path
+    sample, rows = resized(sample, recording.lengths(path, sequences.ends))
+    return sample, path[rows]

@@ -3,8 +3,9 @@
 `values` map parameter names to arrays with a leading axis of groups (or draws), or of length 1.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -141,11 +142,22 @@ class Stays:
         """Whether every law is geometric, and so has an exact tail from the first step on."""
         return all(type(p.family) is sojourn.Geometric and not p.family.delay for p in self.parts)
 
-    def support(self, values: Params) -> tuple[int, bool]:
-        """The longest stay under the bounded laws, and whether all laws are bounded."""
+    def ends(self, values: Params) -> list[Array]:
+        """Where each bounded law ends."""
         ends = [(p.family.longest(p.by_window(values)), p.family.delay) for p in self.parts]
-        bounded = [end + delay for end, delay in ends if end is not None]
-        return max(bounded, default=1), len(bounded) == len(ends)
+        return [end + delay for end, delay in ends if end is not None]
+
+    def support(self, values: Params) -> tuple[int, bool]:
+        """The lengths that a table must list, and whether all laws are bounded and end there."""
+        ends = self.ends(values)
+        rough = [part.family.regular_from(part.by_window(values)) for part in self.parts]
+        return int(max(ends + rough)), len(ends) == len(self.parts)
+
+    def with_families(self, change: Callable[[StayPart], Sojourn]) -> "Stays":
+        """The same windows under other families with the same parameters."""
+        other = copy.copy(self)
+        other.parts = [replace(part, family=change(part)) for part in self.parts]
+        return other
 
     def grid(
         self,

@@ -16,7 +16,7 @@ MOST_STATES = 1000
 MOST_TRANSITIONS = MOST_STATES**2
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Structure:
     """Built from a model's constructor arguments by `build_structure`, and not changed after."""
 
@@ -48,6 +48,11 @@ class Structure:
         return coords
 
     @property
+    def n_free(self) -> int:
+        """The number of free parameters: no structural zero, fixed entry or implied probability."""
+        return sum(parameter.n_free for parameter in self.parameters.values())
+
+    @property
     def can_end(self) -> Array:
         """False for the absorbing states of a semi-Markov chain."""
         return self.natural["transition"].active.any(1)
@@ -67,6 +72,11 @@ class Structure:
             (np.ones(len(source)), (source, source * size % rows + column)), (rows, rows)
         )
         return connected_components(graph, connection="strong")[0] == 1
+
+    def siblings(self, name: str, values: Params) -> Params:
+        """Those of `values` that belong to a parameter's family, by the family's names for them."""
+        names = next(part.names for part in self.parts if name in part.names.values())
+        return {local: values[each] for local, each in names.items() if each in values}
 
     def designs_of(self, emissions: bool) -> dict[str, Design]:
         """The formulas on the emissions, or those on the chain."""

@@ -15,7 +15,7 @@ from bayeshsmm.mle import MLEFit
 from bayeshsmm.models.derived import reported
 from bayeshsmm.models.likelihood import quietly
 from bayeshsmm.report.intervals import equal_tails, quantiles
-from bayeshsmm.report.results import central_model, is_posterior, paired, unwrapped
+from bayeshsmm.report.results import central_model, check_same_data, is_posterior, paired, unwrapped
 
 COLUMNS = [
     *("mle", "se", "mle_lower", "mle_upper"),
@@ -68,7 +68,8 @@ def compare_estimates(mle: Any, idata: xr.DataTree, prob: float = 0.95) -> pd.Da
     DataFrame
         A row per scalar that is not a constant. `mle`, `se`, `mle_lower`, `mle_upper` and `note`
         are those of ``mle.summary()``; `mean`, `sd`, `lower`, `upper`, `r_hat` and `ess_bulk`
-        describe the draws; `z` is (mean - mle) / sd. Angles are summarised on the circle.
+        describe the draws; `z` is (mean - mle) / sd, and NaN for an estimate at infinity.
+        Angles are summarised on the circle.
     """
     if not (is_fit(mle) and is_posterior(idata)):
         raise TypeError(
@@ -92,6 +93,8 @@ def by_quantity(
     if isinstance(mle, MLEFit) and idata is not None:
         given, (mle, idata) = mle, paired(mle, idata)
         relabelled = mle is not given
+    elif mle is not None and idata is not None:
+        check_same_data(mle.observed, idata)
     summary = None if mle is None else mle.summary(prob)
     found, first = [], 0
     for quantity in _quantities(mle, idata, summary):
@@ -103,7 +106,7 @@ def by_quantity(
         if idata is not None:
             table = table.assign(**_described(_draws(idata, quantity), quantity.circular, tails))
         if summary is not None and idata is not None:
-            gap = table["mean"] - table["mle"]
+            gap = table["mean"] - table["mle"].where(np.isfinite(table["mle"]))
             table["z"] = (wrapped(gap) if quantity.circular else gap) / table["sd"]
         if relabelled:
             table["note"] = table["note"].replace("", "relabelled to follow the priors")
@@ -132,7 +135,7 @@ def _quantities(mle: Any, idata: Any, summary: Any) -> list[Quantity]:
 
 def _draws(idata: xr.DataTree, quantity: Quantity) -> Array:
     """[chains, draws, entries shown]."""
-    found = idata["posterior"].get(quantity.name)
+    found = idata["posterior"].get(posterior.stored(quantity.name))
     if found is None or found.shape[2:] != quantity.shown.shape:
         raise ValueError(
             f"The posterior has no draws of {quantity.name} with shape {quantity.shown.shape}. "

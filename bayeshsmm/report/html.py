@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeshsmm import engine
 from bayeshsmm.families import Family
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
@@ -57,6 +58,7 @@ def _described(model: Model) -> str:
         "sojourn": _law(getattr(model, "sojourn", "")),
         "emission": _law(getattr(model, "emission", "")),
         "start": initial if isinstance(initial, str) else "initial",
+        "first stay": "under way" if structure.start == engine.UNDER_WAY else "",
         "formulas": _few(f"{name} {formula}" for name, formula in model.formulas.items()),
         "fixed": _few(model.fixed),
         "to estimate": _few(model.unset),
@@ -88,7 +90,7 @@ def _law(family: Family | Mapping[Any, Family] | str) -> str:
 def _values(model: Model) -> str:
     """One table of all that is a number by state, and one for each other parameter."""
     parameters = model.structure.parameters
-    given = {name: value for name, value in model.params.items() if name in parameters}
+    given = {name: value for name, value in model.reported().items() if name in parameters}
     by_state = {k: v for k, v in given.items() if parameters[k].dims == ("state",)}
     tables = [_table(parameters[k], v) for k, v in given.items() if k not in by_state]
     if by_state:

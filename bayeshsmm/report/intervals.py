@@ -28,8 +28,8 @@ def interval(
     bounds: Bounds = None,
     draws: int | None = None,
     replicates: xr.Dataset | None = None,
-    n: int = 200,
-    n_jobs: int | None = 1,
+    n: int | None = None,
+    n_jobs: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> xr.Dataset:
@@ -53,7 +53,7 @@ def interval(
     replicates : Dataset, optional
         What ``fit.bootstrap()`` returned, to be used again.
     n, n_jobs, random_seed, progressbar
-        For ``fit.bootstrap``, if there are no `replicates`.
+        For ``fit.bootstrap``, if there are no `replicates`. By default 200 refits on one core.
 
     Returns
     -------
@@ -70,6 +70,18 @@ def interval(
     (2,)
     """
     method = _checked_method(fit, method, replicates)
+    resamples = method == "bootstrap" and replicates is None
+    for name, value, used in [
+        ("draws", draws, method == "posterior"),
+        ("replicates", replicates, method == "bootstrap"),
+        ("n", n, resamples),
+        ("n_jobs", n_jobs, resamples),
+    ]:
+        if value is not None and not used:
+            given = (
+                " and these replicates" if replicates is not None and name != "replicates" else ""
+            )
+            raise ValueError(f"{name}= plays no part with method={method!r}{given}. Drop it.")
     tails = equal_tails(prob)
     low, high = _checked_bounds(bounds)
     if not callable(function):
@@ -90,10 +102,14 @@ def interval(
         else:
             if replicates is None:
                 replicates = fit.bootstrap(
-                    n, n_jobs=n_jobs, random_seed=random_seed, progressbar=progressbar
+                    200 if n is None else n,
+                    n_jobs=n_jobs or 1,
+                    random_seed=random_seed,
+                    progressbar=progressbar,
                 )
             values = _evaluated(function, _replicated_models(fit.model, replicates), template)
             limits = quantiles(values, tails)
+    _check_within(estimate, low, high)
     named = zip(("estimate", "lower", "upper"), (estimate, *limits), strict=True)
     variables = {name: (template.dims, np.array(value)) for name, value in named}
     return xr.Dataset(variables, template.coords, {"prob": prob, "method": method})
@@ -191,15 +207,18 @@ def _replicated_models(model: Model, replicates: xr.Dataset) -> list[Model]:
     return models_at(model, draws)
 
 
-def _by_delta_method(
-    fit: MLEFit, function: Function, estimate: Array, prob: float, low: float, high: float
-) -> tuple[Array, Array]:
-    inside = np.clip(estimate, low, high)
-    if not np.allclose(inside, estimate, rtol=1e-9, atol=1e-9, equal_nan=True):
+def _check_within(estimate: Array, low: float, high: float) -> None:
+    if not np.allclose(np.clip(estimate, low, high), estimate, 1e-9, 1e-9, equal_nan=True):
         raise ValueError(
             f"The estimates run from {np.nanmin(estimate):g} to {np.nanmax(estimate):g}, outside "
             f"the bounds {low:g} and {high:g}. Give the function's whole range."
         )
+
+
+def _by_delta_method(
+    fit: MLEFit, function: Function, estimate: Array, prob: float, low: float, high: float
+) -> tuple[Array, Array]:
+    inside = np.clip(estimate, low, high)
     se = fit.curvature.delta(lambda params: _numbers(function(fit.model.holding(params)))).se
     # A value that the structure or a boundary decides varies by rounding alone.
     se = se.reshape(estimate.shape)

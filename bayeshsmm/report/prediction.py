@@ -5,7 +5,9 @@ from typing import Any
 import xarray as xr
 
 from bayeshsmm.models.forecasting import forecast_mixture
-from bayeshsmm.report.results import Result, check_result, models_of, sample_for
+from bayeshsmm.report.results import Result, check_result, is_posterior, models_of, sample_for
+
+_DRAWS = 400
 
 
 def forecast(
@@ -14,7 +16,7 @@ def forecast(
     horizon: int | None = None,
     *,
     prob: float = 0.95,
-    draws: int | None = 400,
+    draws: int | None = _DRAWS,
     known_states: Any = None,
     covariates: Any = None,
     future_covariates: Any = None,
@@ -49,6 +51,8 @@ def forecast(
     check_result(result)
     if horizon is None:
         raise TypeError("Say how many steps to forecast, as in forecast(fit, horizon=10).")
+    if draws != _DRAWS and not is_posterior(result):
+        raise ValueError("draws= is for a posterior. A fit or a model has one set of values.")
     return forecast_mixture(
         models_of(result, draws),
         sample_for(result, data, known_states, covariates),

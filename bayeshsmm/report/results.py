@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bayeshsmm.bayes import posterior
+from bayeshsmm.bayes.observations import OBSERVED, as_numbers, squeezed
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Angle, Count
 from bayeshsmm.families.constraints import wrapped
@@ -18,9 +20,11 @@ from bayeshsmm.models.binding import Sample
 from bayeshsmm.models.labels import Symmetry, relabelled
 from bayeshsmm.models.packing import sample_to_dataset
 from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.structure import Structure
 
 #: A model with values, a maximum-likelihood fit, or a posterior.
 Result = Model | MLEFit | xr.DataTree
+_REMEDY = "Fit the same model to the same data both ways."
 
 
 def is_posterior(result: Any) -> bool:
@@ -42,10 +46,12 @@ def unwrapped(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
 
 
 def _continuous(model: Model, draws: Params) -> Params:
-    """Draws with no jump where an angle passes π."""
+    """Draws as a model holds them, with no jump where an angle passes π."""
     parameters = model.structure.parameters
     return {
-        name: unwrapped(value) if isinstance(parameters[name].constraint, Angle) else value
+        name: unwrapped(value)
+        if isinstance(parameters[name].constraint, Angle)
+        else parameters[name].constraint.held(value)
         for name, value in draws.items()
     }
 
@@ -93,7 +99,7 @@ def paired(mle: MLEFit, idata: xr.DataTree) -> tuple[MLEFit, xr.DataTree]:
 
     The posterior follows the fit, except where priors tell its states apart.
     """
-    _check_same_model(mle.model, idata)
+    _check_same_model(mle, idata)
     if not posterior.has_model(idata):
         idata = _with_model(mle, idata)
     if len(set(json.loads(idata["posterior"].attrs[posterior.PRIOR_CLASSES]))) > 1:
@@ -101,50 +107,87 @@ def paired(mle: MLEFit, idata: xr.DataTree) -> tuple[MLEFit, xr.DataTree]:
     return mle, posterior.aligned(idata, mle.model.values())
 
 
-def _check_same_model(model: Model, idata: xr.DataTree) -> None:
-    draws, remedy = idata["posterior"].dataset, "Fit the same model to the same data both ways."
+def check_same_data(fitted: Mapping[str, Array], idata: xr.DataTree) -> None:
+    """Refuse a posterior from `pm.sample` whose observed variables are not those fitted."""
+    sampled: Any = idata.children.get("observed_data", {})
+    for name, values in fitted.items():
+        if name in sampled and not np.array_equal(sampled[name], values, equal_nan=True):
+            raise ValueError(f"The fit and the posterior are of different data. {_REMEDY}")
+
+
+def _same_sample(structure: Structure, a: Sample, b: Sample) -> bool:
+    def arrays(sample: Sample) -> list[Array]:
+        sequences = as_numbers(structure, sample).sequences
+        known = np.full(len(sequences.values), -1) if sample.known is None else sample.known
+        terms = [design.matrix(sample.covariates) for design in structure.designs.values()]
+        return [sequences.values, sequences.ends, known, *terms]
+
+    return all(
+        np.array_equal(x, y, equal_nan=True) for x, y in zip(arrays(a), arrays(b), strict=True)
+    )
+
+
+def _described(model: Model) -> dict[str, Any]:
+    """What two fits of one model share, by the name that a message gives it."""
+    structure = model.structure
+    starts = [
+        "a complete first stay",
+        "a stationary one",
+        "a censored first stay",
+        "a first stay under way",
+    ]
+    return {
+        "kind": type(model).__name__,
+        "families": [
+            (type(p.family).__name__, getattr(p.family, "delay", 0)) for p in structure.parts
+        ],
+        "start": starts[structure.start],
+        "last stay": "dropped" if structure.drop_last else "censored",
+        "set of parameters": list(structure.parameters),
+    }
+
+
+def _check_same_model(mle: MLEFit, idata: xr.DataTree) -> None:
+    model, draws, structure = mle.model, idata["posterior"].dataset, mle.model.structure
     own = posterior.has_model(idata)
-    if own and type(other := posterior.model_of(idata)) is not type(model):
-        raise ValueError(
-            f"The fit is of a {type(model).__name__} and the posterior of a "
-            f"{type(other).__name__}. {remedy}"
-        )
-    extra = set(other.structure.parameters) - set(model.params) if own else ()
-    for name in extra:
-        raise ValueError(f"The posterior has a parameter {name} that the fit lacks. {remedy}")
-    for name, parameter in model.structure.parameters.items():
-        if name not in draws:
-            if own or parameter.free.any():
-                raise ValueError(f"The posterior has no draws of {name}. {remedy}")
-            continue
-        for dim, labels in parameter.coords.items():
-            found = draws.get_index(dim) if dim in draws[name].dims else []
-            if list(map(str, found)) != list(map(str, labels)):
+    other = _described(posterior.model_of(idata) if own else model)
+    for aspect, value in _described(model).items():
+        if value != other[aspect]:
+            raise ValueError(
+                f"The fit and the posterior differ in their {aspect}: {value} and "
+                f"{other[aspect]}. {_REMEDY}"
+            )
+    for name, parameter in structure.parameters.items():
+        found = draws.get(posterior.stored(name))
+        if found is None and parameter.free.any():
+            raise ValueError(f"The posterior has no draws of {name}. {_REMEDY}")
+        for dim, labels in parameter.coords.items() if found is not None else ():
+            held = (
+                draws.get_index(stored) if (stored := posterior.stored(dim)) in draws.dims else []
+            )
+            if list(map(str, held)) != list(map(str, labels)):
                 raise ValueError(
                     f"Along {dim}, {name} has {listed(labels)} in the fit but "
-                    f"{listed(found) or 'nothing'} in the posterior. {remedy}"
+                    f"{listed(held) or 'nothing'} in the posterior. {_REMEDY}"
                 )
+    if not own:
+        numbers = as_numbers(structure, mle.sample).sequences.values
+        check_same_data({OBSERVED: squeezed(structure, numbers)}, idata)
+    elif not _same_sample(structure, mle.sample, posterior.sample_of(idata)):
+        raise ValueError(f"The fit and the posterior are of different data. {_REMEDY}")
 
 
 def _with_model(mle: MLEFit, idata: xr.DataTree) -> xr.DataTree:
     """What `pm.sample` drew from `build_model`, as `fit_posterior` would hold it."""
-    structure, found = mle.model.structure, idata["posterior"]
-    chains, draws = found.sizes["chain"], {}
-    for name, parameter in structure.parameters.items():
-        value = mle.model.params[name]
-        if name in found:
-            value = found[name].transpose("chain", "draw", *parameter.dims).to_numpy()
-        value = np.broadcast_to(value, (chains, found.sizes["draw"], *parameter.shape))
-        draws[name] = value.reshape(-1, *parameter.shape)
+    structure, draws = mle.model.structure, posterior.draws_of(idata, model=mle.model)
     attrs = {
         posterior.MODEL: json.dumps(mle.model.to_dict()),
         posterior.PRIOR_CLASSES: json.dumps([0] * len(structure.states)),
     }
-    groups = {
-        "posterior": posterior.as_dataset(structure, draws, chains).assign_attrs(attrs),
-        posterior.SAMPLE: sample_to_dataset(mle.sample),
-    }
-    return xr.DataTree.from_dict(groups)
+    varying = posterior.as_datasets(structure, draws, idata["posterior"].sizes["chain"])[0]
+    return xr.DataTree.from_dict(
+        {"posterior": varying.assign_attrs(attrs), posterior.SAMPLE: sample_to_dataset(mle.sample)}
+    )
 
 
 def _following(mle: MLEFit, reference: Params) -> MLEFit:
@@ -152,7 +195,7 @@ def _following(mle: MLEFit, reference: Params) -> MLEFit:
     structure, params = mle.model.structure, mle.model.values()
     if structure.emissions is None:
         return mle
-    symmetry = Symmetry(structure, params, mle.sample.known)
+    symmetry = Symmetry(structure, params, mle.sample)
     order = symmetry.matching({k: v[None] for k, v in params.items()}, reference)[0]
     if (order == np.arange(len(order))).all():
         return mle

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -11,13 +10,14 @@ from typing import Any, Final
 
 import xarray as xr
 
+from bayeshsmm.data.files import write_whole
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
 from bayeshsmm.models.packing import pack, sample_from_dataset, sample_to_dataset, unpack
 from bayeshsmm.report.results import is_posterior
 from bayeshsmm.report.storable import restored, storable
 
-FORMAT = 1
+FORMAT = 2
 
 _ENGINE: Final = "h5netcdf"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -44,19 +44,9 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         "bayeshsmm_kind": kind,
         "bayeshsmm_version": version("bayeshsmm"),
     }
-    path = Path(path).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent} to save in. Create it first.")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a file. Give a file name, such as 'fit.nc'.")
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as folder:
-        draft = Path(folder) / "draft.nc"
-        tree.to_netcdf(draft, engine=_ENGINE)
-        with draft.open("r+b") as file:
-            file.write(_CHECKSUM_MARK + hashlib.file_digest(file, "sha256").digest())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    # In memory first: h5netcdf crashes the process when a write of its own fails.
+    content = tree.to_netcdf(engine=_ENGINE)
+    write_whole(path, content, _CHECKSUM_MARK, hashlib.sha256(content).digest())
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -105,7 +95,7 @@ def _check_format(path: Path, found: Any, attrs: dict[Any, Any]) -> None:
             f"{path} has no bayeshsmm format version, so bh.save did not write it. Open it with "
             "arviz.from_netcdf or xarray."
         )
-    if str(found) != str(FORMAT):
+    if str(found) not in map(str, range(1, FORMAT + 1)):
         raise ValueError(
             f"{path} has format version {found} (from bayeshsmm {attrs.get('bayeshsmm_version')}), "
             f"which is newer than the version {FORMAT} that this one reads. Upgrade bayeshsmm."

@@ -13,6 +13,8 @@ from bayeshsmm.families.family import whole_number
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import Sample, check_draws, state_codes
 from bayeshsmm.models.model import Seed
+from bayeshsmm.models.recording import recording_of
+from bayeshsmm.models.simulation import resample
 from bayeshsmm.report.intervals import equal_tails, quantiles
 from bayeshsmm.report.results import Result, central_model, models_of, sample_for
 
@@ -34,6 +36,7 @@ def check_spells(
     """Compare the lengths of spells in the data with those in data drawn from the fit.
 
     Replicates have the data's lengths, gaps and covariates, so spells are cut short alike in both.
+    Where the data's records stop on reaching a state, so do the replicates.
 
     Parameters
     ----------
@@ -61,24 +64,26 @@ def check_spells(
     tails, draws = equal_tails(prob), whole_number("draws", draws, 1)
     model, rng = central_model(result), np.random.default_rng(random_seed)
     sample = sample_for(result, data, known_states, covariates)
+    sample = replace(sample, sequences=replace(sample.sequences, grouping=None))  # in time order
     model = model.read(sample)[0]
     symbols = _symbols(model)
     of = _checked_subject(of, model, symbols)
     labels = symbols if symbols and of == "observations" else model.states
     check_draws("Spells", draws, len(labels) * _MOST_LENGTHS)
     models, seen, drawn = models_of(result, draws), [], []
+    recording = recording_of(model.structure, model.values(), sample)
     for k in range(draws):
         each = models[k % len(models)].read(sample)[0]
+        replicate, codes = resample(each.structure, each.values(), sample, rng, recording)
         if of == "states":
             given = each.sample_states(sample, 1, rng).to_numpy()[0]
             seen.append(_lengths(label_index(labels).get_indexer(given), sample, len(labels)))
-            codes = each.draw(sample.sequences.ends, sample.covariates, rng)[0]
         else:
             seen.append(
                 seen[0] if k else _lengths(_codes(each, sample.sequences), sample, len(labels))
             )
-            codes = _codes(each, each.resample(sample, rng).sequences)
-        drawn.append(_lengths(codes, sample, len(labels)))
+            codes = _codes(each, replicate.sequences)
+        drawn.append(_lengths(codes, replicate, len(labels)))
     longest = max(found.max(initial=1) for each in (*seen, *drawn) for found in each)
     lengths = np.unique(np.linspace(1, longest, _MOST_LENGTHS).round().astype(int))
     (observed, in_data), (counts, in_replicates) = (_tabulated(x, lengths) for x in (seen, drawn))

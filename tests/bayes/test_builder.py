@@ -28,10 +28,11 @@ def built_from(model, data, priors=None, known_states=None, covariates=None):
 def assert_agrees(model, data, priors=None, **extra):
     """Near the model's values: the NumPy likelihood, and finite differences of the posterior."""
     model, built = built_from(model, data, priors, **extra)
-    arrays = unconstraining(built.model)(built.start(model.values()))
+    start = built.start(model.values())
+    arrays = unconstraining(built.model)(start)
     shapes, rng = [x.shape for x in arrays], np.random.default_rng(0)
     likelihood, posterior = (
-        Density(built.model, built.model.logp(variables), shapes, "FAST_COMPILE")
+        Density(built.model, built.model.logp(variables), shapes, "FAST_COMPILE", start)
         for variables in (built.model.observed_RVs, None)
     )
     constrain = likelihood.batched([built.model[name] for name in model.params])
@@ -52,10 +53,10 @@ def test_every_family(name):
 
 
 def test_a_model_with_nothing_to_sample_still_has_its_likelihood():
-    model = MODELS["SemiMarkovChain-Uniform"]
+    model = MODELS["SemiMarkovChain-Uniform"].replace(fixed="sojourn_upper", initial="stationary")
     y = simulated(model, 200)
     assert bh.build_model(model, y).logp().eval() == pytest.approx(bh.fit_mle(model, y).loglik)
-    with pytest.raises(ValueError, match="no continuous parameter"):
+    with pytest.raises(ValueError, match="no parameter left"):
         bh.fit_posterior(model, y)
 
 

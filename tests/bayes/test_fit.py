@@ -68,11 +68,8 @@ def test_it_saves_as_it_is_and_is_read_without_pymc(idata, tmp_path):
     loaded = az.from_netcdf(tmp_path / "fit.nc")
     assert posterior.model_of(loaded) == BLANK.replace(states=["calm", "wild"])
     assert posterior.sample_of(loaded).sequences.index[0] == pd.Period("1900-01")
-    assert set(loaded["posterior"].data_vars) >= {
-        "transition",
-        "mean_sojourn",
-        "limit_distribution",
-    }
+    assert set(loaded["posterior"].data_vars) >= {"mean_sojourn", "limit_distribution"}
+    assert set(loaded["constant_data"].data_vars) == {"transition"}
 
 
 def test_relabelling_moves_everything_together(idata):
@@ -186,16 +183,17 @@ def test_priors_and_known_states_decide_the_labels():
     np.testing.assert_allclose(moments(fit, "emission_mu")[0], [3, 0], atol=0.4)
 
 
-def test_left_to_right_with_a_uniform_law_held_at_its_maximum():
+def test_left_to_right_with_a_uniform_law():
     truth = bh.HSMM(
         sojourn={0: sojourn.Poisson(8), 1: sojourn.Uniform(6)},
         emission=emission.Poisson([1, 40, 10]),
         transition=[[0, 1, 0], [0, 0, 1], [0, 0, 0]],
         initial=[1, 0, 0],
     )
-    fit = bh.fit_posterior(truth, simulated(truth, [220] + [30] * 20), **UNCOMPILED)["posterior"]
-    assert (fit["transition"] == truth.transition).all() and (fit["sojourn_1_upper"] == 6).all()
-    assert np.isinf(fit["mean_sojourn"][..., 2]).all() and "held at" in fit.attrs["notes"]
+    fit = bh.fit_posterior(truth, simulated(truth, [220] + [30] * 20), **UNCOMPILED)
+    assert (fit["constant_data"]["transition"] == truth.transition).all()
+    fit = fit["posterior"]
+    assert fit["sojourn_1_upper"].median() == 6 and np.isinf(fit["mean_sojourn"][..., 2]).all()
     np.testing.assert_allclose(fit["emission_mu"].mean(("chain", "draw")), [1, 40, 10], rtol=0.15)
 
 

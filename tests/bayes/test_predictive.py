@@ -25,7 +25,7 @@ def posterior_at(models, data, **extra):
     """One chain whose draws are these models."""
     model, sample = models[0].read(data, **extra)
     draws = {name: np.array([each.params[name] for each in models]) for name in model.params}
-    dataset = posterior.as_dataset(model.structure, draws, 1)
+    dataset = posterior.as_datasets(model.structure, draws, 1)[0]
     dataset.attrs[posterior.MODEL] = json.dumps(model.to_dict())
     numbers = as_numbers(model.structure, sample).sequences.values
     observed = observations(model.structure, sample.sequences, numbers, {})
@@ -72,7 +72,7 @@ def test_requests_that_cannot_be_met():
     model = MODELS["HSMM-emission-Markov"]
     idata = posterior_at([model], simulated(model, 20))
     with pytest.raises(ValueError, match="one point cannot be left out"):
-        bh.compute_log_likelihood(idata)
+        bh.compute_log_likelihood(idata, "point")
     with pytest.raises(ValueError, match="'one_step'"):
         bh.compute_log_likelihood(idata, "step")
     large = posterior_at([APART] * 4000, np.zeros(10**6))

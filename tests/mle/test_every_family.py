@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import bayeshsmm as bh
+from bayeshsmm.families.constraints import Angle, wrapped
 from bayeshsmm.models import Model
 from tests.mle.scores import assert_score_matches_finite_differences
 from tests.zoo import MODELS, simulated, without_values
@@ -38,7 +39,8 @@ def test_default_fit_recovers_the_truth(model):
             row = table.loc[parameter.label(index)]
             if name != "initial" and not row.note:
                 error = row.mle - model.params[name][index]
-                assert abs((error + np.pi) % (2 * np.pi) - np.pi) < 4.5 * row.se or (
+                error = wrapped(error) if isinstance(parameter.constraint, Angle) else error
+                assert abs(error) < 4.5 * row.se or (
                     row.mle_lower < model.params[name][index] < row.mle_upper
                 ), row
 

@@ -1,6 +1,7 @@
 """Inputs of the kinds that break HMM libraries, by maximum likelihood."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -234,9 +235,14 @@ def test_the_fit_neither_changes_nor_follows_the_users_data():
 
 def test_a_long_fit_can_be_interrupted():
     y = simulated(TWO_LEVELS, 50_000)
+    # A process in the background starts with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        bh.fit_mle(TWO_LEVELS, y, method="em", tol=0, max_iter=20_000)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            bh.fit_mle(TWO_LEVELS, y, method="em", tol=0, max_iter=20_000)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def test_heavy_tailed_emissions_shrug_off_a_wild_value():

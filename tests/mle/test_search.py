@@ -1,6 +1,7 @@
 """The default search, against the maximum that is reached from the true values."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayeshsmm as bh
@@ -8,8 +9,8 @@ from bayeshsmm import emission, sojourn
 from tests.zoo import simulated, without_values
 
 
-def shortfall(seed):
-    """On a random problem with two to five states, many of them poorly separated."""
+def problem(seed):
+    """A random model and its data, with two to five states, many of them poorly separated."""
     rng = np.random.default_rng(seed)
     size = rng.integers(2, 6)
     jumps, mean = (
@@ -32,18 +33,43 @@ def shortfall(seed):
         emission=emissions[seed % 4],
         transition=jumps / jumps.sum(1, keepdims=True),
     )
-    y = simulated(model, int(rng.choice([600, 2500])), seed)
+    return model, simulated(model, int(rng.choice([600, 2500])), seed)
+
+
+def shortfall(seed):
+    model, y = problem(seed)
     found = bh.fit_mle(without_values(model), y, random_seed=seed, progressbar=False)
     return bh.fit_mle(model, y, progressbar=False).loglik - found.loglik
 
 
-@pytest.mark.parametrize("seed", [0, 6, 9])
+@pytest.mark.parametrize("seed", range(8))
 def test_the_search_finds_the_maximum(seed):
     assert shortfall(seed) < 1e-3
 
 
 @pytest.mark.study
 def test_how_often_the_search_falls_short():
-    shortfalls = np.array([shortfall(seed) for seed in range(60)])
-    print("\nshort of the maximum by", shortfalls[shortfalls > 1e-3].round(2), "of 60 problems")
-    assert np.mean(shortfalls > 1e-3) <= 0.1
+    """On problems that played no part in designing it."""
+    shortfalls = np.array([shortfall(seed) for seed in range(1000, 1100)])
+    print("\nshort of the maximum by", shortfalls[shortfalls > 1e-3].round(2), "of 100 problems")
+    assert np.sum(shortfalls > 1e-3) <= 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_search_varies_coefficients(seed):
+    """Two regressions that cross: without the formula, the states are high and low."""
+    table = pd.DataFrame({"x": np.random.default_rng(seed).normal(size=400)})
+    model = bh.HMM(2, emission=emission.Normal(), formulas={"emission_mu": "~ x"})
+    truth = model.with_params(
+        transition=[[0.6, 0.4], [0.4, 0.6]], emission_mu_coef=[[0, 3], [0, -3]], emission_sigma=1
+    )
+    y = truth.simulate(400, seed, covariates=table)[0]
+    found = bh.fit_mle(model, y, covariates=table, random_seed=seed)
+    assert found.loglik > bh.fit_mle(truth, y, covariates=table).loglik - 1e-3
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_search_finds_a_rare_quiet_state_inside_a_loud_one(seed):
+    truth = bh.HSMM(sojourn=sojourn.Poisson([2, 40]), emission=emission.Normal([0, 100], [1, 500]))
+    y = simulated(truth, 300, seed)
+    assert bh.fit_mle(without_values(truth), y, random_seed=seed).loglik > truth.loglik(y)

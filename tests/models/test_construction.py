@@ -28,7 +28,10 @@ def hsmm(**changes):
         ({"transition": np.full((3, 3), 1 / 3)}, r"transition\[0, 0\] .* diagonal .* HMM"),
         ({"transition": np.eye(2)}, r"shape \(3, 3\) .* has shape \(2, 2\)"),
         ({"transition": [[0, 1], [1]]}, "rows of equal length"),
-        ({"transition": [[0, 1, 0], [0, 0, 1], [0, 0, 0]]}, "no stationary start. Give initial="),
+        (
+            {"transition": [[0, 1, 0], [0, 0, 1], [0, 0, 0]], "initial": "stationary"},
+            "no stationary start. Give initial=",
+        ),
         ({"initial": [0.5, 0.5]}, r"initial must have shape \(3,\)"),
         ({"initial": [0, 0, 0]}, "sums to 0"),
         ({"initial": "uniform"}, '"stationary", "free" or a vector'),

@@ -22,7 +22,7 @@ def posterior_from(fit, draws, chains=2, prior_classes=None):
     }
     return xr.DataTree.from_dict(
         {
-            "posterior": posterior.as_dataset(structure, draws, chains).assign_attrs(attrs),
+            "posterior": posterior.as_datasets(structure, draws, chains)[0].assign_attrs(attrs),
             posterior.SAMPLE: sample_to_dataset(fit.sample),
         }
     )
@@ -31,7 +31,9 @@ def posterior_from(fit, draws, chains=2, prior_classes=None):
 def both_ways(model, data, draws=16, **options):
     fit = bh.fit_mle(model, data, random_seed=1, **options)
     replicates = fit.bootstrap(draws, random_seed=1)
-    return fit, posterior_from(fit, {k: replicates[k].to_numpy() for k in fit.model.params})
+    parameters = fit.model.structure.parameters
+    held = {k: p.constraint.held(replicates[k].to_numpy()) for k, p in parameters.items()}
+    return fit, posterior_from(fit, held)
 
 
 @cache

@@ -46,9 +46,7 @@ def test_a_chain_with_switched_labels_is_aligned(own):
     switched = fits.posterior_from(fit, swapped(idata, slice(30, None)))
     if not own:
         bare = switched["posterior"].to_dataset().drop_attrs()
-        switched = xr.DataTree.from_dict(
-            {"posterior": bare.drop_vars(["transition", "mean_sojourn"])}
-        )
+        switched = xr.DataTree.from_dict({"posterior": bare.drop_vars("mean_sojourn")})
     before = switched.copy(deep=True)
     pd.testing.assert_frame_equal(*(bh.compare_estimates(fit, each) for each in (switched, idata)))
     xr.testing.assert_identical(switched, before)

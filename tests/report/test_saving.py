@@ -1,6 +1,9 @@
 """Files keep everything, and bad files say what is wrong with them."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import arviz as az
@@ -11,6 +14,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pandas.tseries.holiday import USFederalHolidayCalendar
 
 import bayeshsmm as bh
 from tests.report import fits
@@ -89,18 +93,15 @@ def test_labels_and_attributes_that_netcdf_lacks_survive_and_arviz_opens_the_fil
     ).assign_coords(xr.Coordinates.from_pandas_multiindex(rows, "time"))
     xr.testing.assert_identical(copied(idata, tmp_path), idata)
     opened = az.from_netcdf(tmp_path / "saved.nc")
-    pd.testing.assert_frame_equal(
-        *(az.summary(x, "~transition", round_to="none") for x in (opened, idata))
-    )
+    pd.testing.assert_frame_equal(*(az.summary(x, round_to="none") for x in (opened, idata)))
 
 
 def test_a_failed_save_leaves_the_old_file(saved_fit, monkeypatch):
-    def full_disk(self, path, **options):
-        Path(path).write_bytes(b"half")
+    def full_disk(descriptor):
         raise OSError("No space left on device")
 
     before = saved_fit.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", full_disk)
+    monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         bh.save(fits.machine()[0], saved_fit)
     assert saved_fit.read_bytes() == before
@@ -120,8 +121,8 @@ def test_a_file_cut_short_or_with_a_changed_bit_is_refused(saved_fit, share):
 
 def test_newer_and_foreign_files_are_refused(saved_fit):
     with h5netcdf.File(saved_fit, "r+") as file:
-        file.attrs["bayeshsmm_format"] = 2
-    with pytest.raises(ValueError, match=r"version 2 .* Upgrade"):
+        file.attrs["bayeshsmm_format"] = 3
+    with pytest.raises(ValueError, match=r"version 3 .* Upgrade"):
         bh.load(saved_fit)
     xr.Dataset({"x": ("t", [1.0])}).to_netcdf(saved_fit, engine="h5netcdf")
     with pytest.raises(ValueError, match=r"bh\.save did not write it"):
@@ -167,3 +168,67 @@ def test_files_of_format_1_still_load():
     assert model.loglik(counts, covariates=years) == pytest.approx(fit.loglik, abs=1e-9)
     pd.testing.assert_index_equal(fit.sample.sequences.index, counts.index, exact="equiv")
     assert bh.compare_estimates(fit, idata)["z"].abs().max() < 2
+
+
+def test_a_write_past_a_limit_on_size_raises(tmp_path):
+    script = """
+import resource, sys, numpy as np, bayeshsmm as bh
+y = np.random.default_rng(0).normal(size=50_000)
+fit = bh.fit_mle(bh.HMM(1, emission=bh.emission.Normal()), y, n_starts=1)
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, -1))
+for write in (lambda: bh.save(fit, "fit.nc"), lambda: bh.write_fasta("ACGT" * 50_000, "x.fa")):
+    try:
+        write()
+    except OSError:
+        print("raised")
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.split() == ["raised"] * 2 and not list(tmp_path.iterdir())
+
+
+def test_a_file_keeps_its_permissions(saved_fit):
+    saved_fit.chmod(0o640)
+    bh.save(fits.machine()[0], saved_fit)
+    assert saved_fit.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(
+    "calendar",
+    [
+        pd.offsets.CustomBusinessDay(holidays=["2021-02-16"], weekmask="Sun Mon Tue Wed Thu"),
+        pd.offsets.CustomBusinessDay(calendar=USFederalHolidayCalendar()),
+        pd.offsets.CustomBusinessMonthBegin(holidays=["2023-08-01"]),
+        pd.offsets.BusinessHour(start="08:00", end="11:00"),
+        pd.DateOffset(months=1, days=1),
+        pd.offsets.Week(2, weekday=3),
+        pd.offsets.Minute(15),
+    ],
+    ids=str,
+)
+def test_a_calendar_survives(calendar, tmp_path):
+    index = pd.date_range("2021-01-04", periods=45, freq=calendar)
+    bh.save(
+        bh.fit_mle(bh.MarkovChain(), pd.Series(list("aab" * 10), index[:30])), tmp_path / "f.nc"
+    )
+    assert list(bh.forecast(bh.load(tmp_path / "f.nc"), horizon=15).time.values) == list(index[30:])
+
+
+def test_a_users_class_and_ours_of_one_name_stay_apart(tmp_path):
+    class Poisson(bh.emission.Poisson):
+        pass
+
+    for kind in (Poisson, bh.emission.Poisson):
+        bh.save(bh.HMM(2, emission=kind([1, 2])), tmp_path / "model.nc")
+        assert type(bh.load(tmp_path / "model.nc").emission) is kind
+    assert Poisson(1) != bh.emission.Poisson(1)
+
+
+def test_files_of_format_2_still_load():
+    """They hold an observed chain on a calendar of holidays, whose first stay is under way."""
+    folder = FIXTURES.with_name("format_2")
+    model, fit, idata = (bh.load(folder / f"{name}.nc") for name in ("model", "fit", "posterior"))
+    assert model == fit.model and model.sojourn.tail and "under_way" in repr(model)
+    assert model.loglik(fit.sample) == pytest.approx(fit.loglik, abs=1e-9)
+    assert str(bh.forecast(fit, horizon=1).time.values[0]).startswith("2021-03-02")
+    assert idata["constant_data"]["transition"].values.tolist() == [[0, 1], [1, 0]]
+    assert bh.compare_estimates(fit, idata)["z"].abs().max() < 3

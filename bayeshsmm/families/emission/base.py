@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bayeshsmm.data import Sequences
+from bayeshsmm.families.constraints import Angle
 from bayeshsmm.families.family import Family, Values
 from bayeshsmm.families.namespace import Array
 
@@ -12,6 +13,7 @@ from bayeshsmm.families.namespace import Array
 class Emission(Family):
     """The base of emission families. A subclass writes `log_density` and, to simulate, `draw`."""
 
+    component = "emission"
     #: Whether values repeat, so that the density is worth tabulating.
     discrete: ClassVar[bool] = False
     #: Whether an observation is a row of several columns.
@@ -20,14 +22,15 @@ class Emission(Family):
     support: ClassVar[str] = "values in its support"
     remedy: ClassVar[str] = "Choose another family."
 
-    @classmethod
-    def registered_name(cls) -> str:
-        return f"emission.{cls.__name__}"
-
     @property
     def memory(self) -> int:
         """The number of earlier observations on which one depends."""
         return 0
+
+    @property
+    def circular(self) -> bool:
+        """Whether the observations are directions, which have no order."""
+        return any(isinstance(constraint, Angle) for constraint in self.parameters.values())
 
     def supports(self, x: Array) -> Array:
         """Whether each value is possible."""

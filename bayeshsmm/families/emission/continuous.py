@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bayeshsmm.families import densities
+from bayeshsmm.families import beliefs, densities
 from bayeshsmm.families.constraints import Angle, Positive, Real, wrapped
 from bayeshsmm.families.emission.base import Emission
 from bayeshsmm.families.family import Values, moments, sum_to
@@ -13,7 +13,7 @@ from bayeshsmm.families.namespace import Array, Namespace
 class Normal(Emission):
     """Mean `mu` and standard deviation `sigma`."""
 
-    parameters = {"mu": Real(), "sigma": Positive()}
+    parameters = {"mu": Real(prior=beliefs.typical), "sigma": Positive(prior=beliefs.noise)}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
@@ -43,7 +43,10 @@ class Normal(Emission):
 class StudentT(Emission):
     """`nu` degrees of freedom, centre `mu` and scale `sigma`."""
 
-    parameters = {"nu": Positive(at_infinity="Normal"), "mu": Real(), "sigma": Positive()}
+    parameters = {
+        "nu": Positive(at_infinity="Normal", prior=beliefs.Belief(np.log(10), 1.0)),
+        **Normal.parameters,
+    }
 
     def log_density(self, xp: Namespace, x: Array, nu: Array, mu: Array, sigma: Array) -> Array:
         constant = xp.log_rising(nu / 2, 0.5) - xp.log(sigma * np.sqrt(2 * np.pi))
@@ -84,7 +87,10 @@ class StudentT(Emission):
 class Gamma(Emission):
     """Positive values with mean `mu` and standard deviation `sigma`."""
 
-    parameters = {"mu": Positive(), "sigma": Positive()}
+    parameters = {
+        "mu": Positive(prior=beliefs.positive_mean),
+        "sigma": Positive(prior=beliefs.noise),
+    }
     support = "values above 0"
     remedy = (
         "For exact zeros, use Independent(positive=Bernoulli(), size=Gamma()) with the size "
@@ -134,7 +140,7 @@ class Gamma(Emission):
 class VonMises(Emission):
     """Angles in radians, with mean direction `mu` and concentration `kappa`."""
 
-    parameters = {"mu": Angle(), "kappa": Positive()}
+    parameters = {"mu": Angle(), "kappa": Positive(prior=beliefs.DISPERSION)}
     support = "angles in radians, from -2π to 2π"
     remedy = "Convert degrees with np.radians, and wrap larger angles."
 

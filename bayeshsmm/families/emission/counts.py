@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from bayeshsmm.families import densities
-from bayeshsmm.families.constraints import Probability
+from bayeshsmm.families import beliefs, densities
+from bayeshsmm.families.constraints import Positive, Probability
 from bayeshsmm.families.emission.base import Emission
 from bayeshsmm.families.family import Values, moments, sum_to
 from bayeshsmm.families.namespace import Array, Namespace
@@ -13,7 +13,7 @@ from bayeshsmm.families.namespace import Array, Namespace
 class Bernoulli(Emission):
     """1 (or True) with probability `p`, else 0. A `p` given as exactly 0 or 1 stays so."""
 
-    parameters = {"p": Probability()}
+    parameters = {"p": Probability(prior=beliefs.UNIFORM)}
     discrete = exact_estimate = True
     support = "0 and 1, or booleans"
     remedy = "Compare with a threshold, as in `y > 0`, or use Categorical or Poisson."
@@ -52,7 +52,7 @@ class _Counts(Emission):
 class Poisson(_Counts):
     """Counts with mean `mu`."""
 
-    parameters = densities.POISSON
+    parameters = {"mu": Positive(zero=True, prior=beliefs.positive_mean)}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, x: Array, mu: Array) -> Array:
@@ -74,7 +74,9 @@ class Poisson(_Counts):
 class NegativeBinomial(_Counts):
     """Counts with mean `mu` and variance mu + mu² / alpha."""
 
-    parameters = densities.NEGATIVE_BINOMIAL
+    parameters = Poisson.parameters | {
+        "alpha": Positive(at_infinity="Poisson", prior=beliefs.DISPERSION)
+    }
 
     def log_density(self, xp: Namespace, x: Array, mu: Array, alpha: Array) -> Array:
         return densities.negative_binomial(xp, x, mu, alpha)

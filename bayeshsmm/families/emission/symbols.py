@@ -28,8 +28,7 @@ class Categorical(Emission):
 
     def checked_options(self) -> dict[str, Any]:
         symbols = self.symbols
-        if symbols is None and isinstance(self.probs, np.ndarray) and self.probs.ndim:
-            symbols = range(self.probs.shape[-1])
+        symbols = self.last_axis("probs") if symbols is None else symbols
         if symbols is not None:
             symbols = distinct_labels(symbols, "symbols")
             check_contexts(len(symbols), self.memory, MOST_PROBABILITIES)

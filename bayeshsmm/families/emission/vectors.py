@@ -8,6 +8,7 @@ import numpy as np
 
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import distinct_labels
+from bayeshsmm.families import beliefs
 from bayeshsmm.families.constraints import Covariance, Real
 from bayeshsmm.families.emission.base import Emission
 from bayeshsmm.families.family import Values
@@ -20,15 +21,18 @@ class MvNormal(Emission):
     `channels` are the names of the columns. Once a fit has found them, they are picked by name.
     """
 
-    parameters = {"mu": Real(("channel",)), "cov": Covariance(("channel", "other_channel"))}
+    parameters = {
+        "mu": Real(("channel",), prior=beliefs.typical),
+        "cov": Covariance(("channel", "other_channel")),
+    }
     options = {"channels": None}
     vector = True
 
     def checked_options(self) -> dict[str, Any]:
         channels = self.channels
-        for value in self.given.values():
-            if channels is None and isinstance(value, np.ndarray) and value.ndim:
-                channels = range(value.shape[-1])
+        if channels is None:
+            axes = [axis for name in self.given if (axis := self.last_axis(name))]
+            channels = min(axes, key=lambda axis: isinstance(axis, range), default=None)
         return {"channels": None if channels is None else distinct_labels(channels, "channels")}
 
     @property
@@ -158,7 +162,9 @@ class Independent(Emission):
                     f"The column {column!r} needs a family for single values, such as Normal(), "
                     f"but has {family!r}."
                 )
-        self.__dict__.update(given={}, _settings={}, families=MappingProxyType(families))
+        self.__dict__.update(
+            given={}, labelled={}, _settings={}, families=MappingProxyType(families)
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -174,6 +180,9 @@ class Independent(Emission):
         }
         unchanged = all(adapted[name] is family for name, family in self.families.items())
         return self if unchanged else type(self)(**adapted)
+
+    def in_order(self, coords: Mapping[str, Any]) -> Self:
+        return type(self)(**{k: family.in_order(coords) for k, family in self.families.items()})
 
     def to_dict(self) -> dict[str, Any]:
         columns = {name: family.to_dict() for name, family in self.families.items()}

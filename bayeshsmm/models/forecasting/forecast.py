@@ -18,6 +18,7 @@ from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.forecasting import mixtures
 from bayeshsmm.models.forecasting.recursions import Hazards, look_ahead
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
+from bayeshsmm.models.longest_stays import open_ended
 from bayeshsmm.models.model import Model
 from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.structure import Structure
@@ -57,7 +58,7 @@ def forecast_mixture(
     if not len(models):
         raise ValueError("models is empty. Give one or more.")
     model, sample = models[0].read(data, known_states, covariates)
-    structure, sequences = model.structure, sample.sequences
+    structure, sequences = open_ended(model.structure), sample.sequences
     if any(type(other) is not type(model) or other.states != models[0].states for other in models):
         raise ValueError("The models differ in kind or states. Make them with with_params.")
     if sequences.lengths.min() < structure.order:

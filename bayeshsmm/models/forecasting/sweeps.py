@@ -41,9 +41,7 @@ def continued(
         table = pd.concat([table, table.iloc[at - 1] if future is None else future]).iloc[rows]
         table = table.reset_index(drop=True)
     known = None if sample.known is None else np.insert(sample.known, at, -1)
-    start = structure.start
-    if start == engine.CENSORED:  # the first stay began at some unknown time
-        start = engine.STATIONARY if structure.irreducible else engine.FRESH
+    start = engine.UNDER_WAY if structure.start == engine.CENSORED else structure.start
     structure = dataclasses.replace(structure, start=start, drop_last=False)
     return Likelihood(structure, Sample(longer, known, table))
 

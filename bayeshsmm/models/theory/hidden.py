@@ -40,7 +40,8 @@ class HiddenTheory(Theory):
             if given_data:
                 raise ValueError("given_data=True needs the data. Pass them after the path.")
             chain = self.hidden_chain()
-            return float(chain.loglik(path, covariates=covariates if chain.formulas else None))
+            unused = self.formulas and not chain.formulas
+            return float(chain.loglik(path, covariates=None if unused else covariates))
         joint = float(self.loglik(data, known_states=path, covariates=covariates))
         if not given_data:
             return joint
@@ -90,7 +91,8 @@ class HiddenTheory(Theory):
 
     def _by_age_arguments(self, max_duration: int | None) -> dict[str, Any]:
         """The arguments of the HMM on the pairs of state and age that can occur."""
-        emissions, possible = self._constant_emissions(), self._age_tables(max_duration).time > 0
+        emissions, time = self._constant_emissions(), self._age_tables(max_duration).time
+        possible = time > 0
         (state, age), count = np.nonzero(possible), possible.shape[1]
         if len(state) > MOST_STATES:
             raise ValueError(
@@ -100,7 +102,9 @@ class HiddenTheory(Theory):
         if self.structure.start == engine.STATIONARY:
             initial = self.age_stationary(count).to_numpy()[possible]
         else:
-            initial = self._chain_values("initial")["initial"][0][state] * (age == 0)
+            under_way = self.structure.start == engine.UNDER_WAY
+            ages = (time / time.sum(1, keepdims=True))[possible] if under_way else age == 0
+            initial = self._chain_values("initial")["initial"][0][state] * ages
         families = {
             part.key: part.family.replace(
                 **{k: self._params[v][state] for k, v in part.names.items()}

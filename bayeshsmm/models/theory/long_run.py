@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from bayeshsmm import engine
+from bayeshsmm.data.labelled import read_labelled
 from bayeshsmm.data.symbols import listed, near_miss, plain, shown
 from bayeshsmm.families import sojourn
 from bayeshsmm.families.namespace import Array
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 class LongRun(Laws):
     """`start` is a state, probabilities (a vector, or by name) or ``"stationary"``.
 
-    It stands in for `initial`, which is its default: a stay begins at time 0 unless the start is
-    stationary. In a chain of order r it is a context, or a law of the first r states.
+    By default it is the model's own. Any other begins a stay at time 0, unless it is stationary.
+    In a chain of order r it is a context, or a law of the first r states.
     """
 
     def _position(self, label: Any, labels: tuple[Any, ...], argument: str) -> int:
@@ -44,16 +44,12 @@ class LongRun(Laws):
             return None if stationary else self._chain_values("initial")["initial"][0]
         if isinstance(start, str) and start == "stationary" and start not in labels:
             return None
-        if dim in getattr(start, "coords", ()) and start.ndim == 1:
-            start = start.to_series()
-        if isinstance(start, pd.Series) and set(start.index) <= set(labels):
-            start = start.to_dict()
-        if not isinstance(start, Mapping) and np.ndim(start) == 0:
-            start = {plain(np.asarray(start)[()]): 1.0}
         law = np.zeros(len(labels))
-        if isinstance(start, Mapping):
-            law[[self._position(label, labels, "start") for label in start]] = [*start.values()]
-        elif np.shape(start) == law.shape and np.asarray(start).dtype.kind in "biuf":
+        if not isinstance(start, Mapping) and np.ndim(start) == 0:
+            law[self._position(np.asarray(start)[()], labels, "start")] = 1.0
+        elif by_name := read_labelled("start", start, absent=0.0):
+            start = by_name.arranged("start", {dim: labels}).values
+        if np.shape(start) == law.shape and np.asarray(start).dtype.kind in "biuf":
             law[:] = start
         if not (law.min() >= 0 and abs(law.sum() - 1) < 1e-6):
             raise ValueError(
@@ -200,5 +196,5 @@ def geometric_arguments(model: Model) -> dict[str, Any]:
         "states": model.states,
         "sojourn": sojourn.Geometric(1 / np.maximum(laws.mean.max(1), 1.0)),
         "transition": laws.embedded,
-        "initial": model.initial,
+        "initial": None if model.chooses_start else model.initial,
     }

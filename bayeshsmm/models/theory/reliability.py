@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayeshsmm import engine
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.likelihood import quietly
@@ -29,17 +30,23 @@ class Reliability(LongRun):
         survival[:, -1] = law @ np.maximum(lengths - horizon, 0)
         return survival[:, ::-1].cumsum(1)[:, ::-1]
 
-    def _by_renewal(self, starts: Array | None, horizon: int, within: Array) -> Array:
+    def _by_renewal(
+        self, starts: Array | None, horizon: int, within: Array, under_way: bool = False
+    ) -> Array:
         """[H + 1, starts, S] P(Z_k = j, and `within` up to k), from a stationary start if None."""
         laws, size = self._laws(horizon), len(within)
         kernel = (laws.embedded * within[:, None])[..., None] * laws.pmf
         survival, endless = survival_of(laws) * within[:, None], ~laws.embedded.any(1)
         entries = np.zeros((horizon + 1, 1 if starts is None else len(starts), size))
         occupied = np.zeros(entries.shape)
-        if starts is None:
-            visits = self._stationary_visits(self._steps(), "A stationary start")
+        if starts is None or under_way:
             left = self._time_left(horizon)
-            rates = within * visits / (visits @ left[:, 0])
+            if starts is None:
+                visits = self._stationary_visits(self._steps(), "A stationary start")
+                rates = within * visits / (visits @ left[:, 0])
+            else:
+                entries[0] = starts * endless
+                rates = within * ~endless * starts[0] / np.where(endless, 1.0, left[:, 0])
             occupied[:, 0] = left.T * rates
             entries[1:, 0] = np.einsum("i,ij,ijk->kj", rates, laws.embedded, laws.survival)[:-1]
         else:
@@ -68,7 +75,9 @@ class Reliability(LongRun):
         size, first = len(self.structure.states), self._start(start)
         within = np.ones(size, bool) if within is None else within
         if self.structure.stays is not None:
-            return self._by_renewal(None if first is None else first[None], horizon, within)[:, 0]
+            starts = None if first is None else first[None]
+            under_way = start is None and self.structure.start == engine.UNDER_WAY
+            return self._by_renewal(starts, horizon, within, under_way)[:, 0]
         table = self._steps()
         occupied = np.empty((checked_horizon(horizon, size) + 1, size))
         check_work(horizon * table.size, f"A horizon of {horizon:,}", "Shorten it.")

@@ -1,0 +1,166 @@
+"""The maximum of the likelihood as both fits begin from it: searched for under each start of the
+chain that the model leaves open, and with its states in order."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayeshsmm import engine
+from bayeshsmm.mle import diagnosis, verdict
+from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.run import Run, best_of
+from bayeshsmm.mle.search import Search, Settings
+from bayeshsmm.models import Model
+from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.labels import Symmetry
+
+#: The data contradict a start when BIC is this much lower under another: "strong" evidence.
+_CONTRADICTED = 6.0
+_TIE = 0.05
+
+
+@dataclass
+class Maximum:
+    search: Search
+    runs: list[Run]
+    notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> Run:
+        return best_of(self.runs)
+
+    @property
+    def bic(self) -> float:
+        """Infinite where no run can be used."""
+        search, best = self.search, self.best
+        return (
+            _penalty(search.model, search.likelihood.sample) - 2 * best.loglik
+            if best.usable
+            else np.inf
+        )
+
+    def symmetry(self) -> Symmetry:
+        return Symmetry(
+            self.search.model.structure, self.best.params, self.search.likelihood.sample
+        )
+
+    def labelled(self, symmetry: Symmetry) -> Run:
+        """The best run, with the labels of the values given or else in the standard order."""
+        best, model = self.best, self.search.model
+        if self.search.settings.plain_em and len(self.runs) == 1 and not model.unset:
+            return best
+        params = symmetry.in_standard_order(best.params, dict(model.params))
+        collapsed = verdict.collapsed_states(symmetry, best, params)
+        return dataclasses.replace(best, params=params, collapsed=collapsed)
+
+
+def find_maximum(
+    model: Model,
+    sample: Sample,
+    settings: Settings,
+    seed: np.random.SeedSequence,
+    progress: Progress,
+) -> Maximum:
+    """Raises if the data are impossible at every start."""
+    if not sample.observed.any():
+        raise ValueError("Every observation is missing, so there is nothing to fit.")
+    found = _searched(model.with_its_start(), sample, settings, seed, progress)
+    best, likelihood = found.best, found.search.likelihood
+    if not np.isfinite(best.loglik):
+        likelihood.tables(best.params)  # raises if it was the table's size that stood in the way
+        raise likelihood.impossible(best.params)
+    # A start can be judged only at a maximum.
+    if len(model.states) == 1 or not (
+        best.usable and settings.tol and best.iterations < settings.max_iter
+    ):
+        return found
+    if model.chooses_start:
+        found = _under_the_best_start(found, model.other_starts(), seed, progress)
+    elif model.structure.start == engine.STATIONARY:
+        gain = found.bic - min(_continued(found, other).bic for other in model.other_starts())
+        if gain > _CONTRADICTED:
+            found.cautions.append(
+                f"The data contradict the stationary start, which distorts the estimates: BIC is "
+                f"{gain:.1f} lower with a free first state. Leave initial= out to have it chosen."
+            )
+    found.cautions += verdict.cautions(found.search, found.best)
+    return found
+
+
+def _searched(
+    model: Model,
+    sample: Sample,
+    settings: Settings,
+    seed: np.random.SeedSequence,
+    progress: Progress,
+) -> Maximum:
+    search = Search(model, sample, settings)
+    open_ended = settings.n_starts is None and (model.unset or settings.search_anyway)
+    if open_ended and model.structure.emissions:
+        return Maximum(search, search.waves([], seed, progress))
+    found = Maximum(search, search.runs(range(settings.n_starts or 1), seed, progress))
+    lone = len(found.runs) == 1 and found.best.usable and found.best.iterations
+    if (
+        lone
+        and not settings.plain_em
+        and settings.tol
+        and settings.max_iter > found.best.iterations
+    ):
+        empty, alike = diagnosis.unused_states(search.likelihood, found.best.params)
+        if empty or alike:
+            fault = "an empty state" if empty else "identical states"
+            found.notes.append(f"The start given ended with {fault}, so others were tried.")
+            found.runs = search.waves(found.runs, seed, progress)
+    return found
+
+
+def _penalty(model: Model, sample: Sample) -> float:
+    return model.structure.n_free * float(np.log(sample.observed.sum()))
+
+
+def _continued(found: Maximum, model: Model, tol: float = 1e-2) -> Maximum:
+    """The best run so far, taken on under another start of the chain."""
+    settings = dataclasses.replace(found.search.settings, tol=tol)
+    search = Search(model, found.search.likelihood.sample, settings)
+    known = found.best.params
+    params = {
+        k: known[k] if k in known else p.default() for k, p in model.structure.parameters.items()
+    }
+    return Maximum(search, [search.continued(params)])
+
+
+def _under_the_best_start(
+    found: Maximum, others: list[Model], seed: np.random.SeedSequence, progress: Progress
+) -> Maximum:
+    """Each start challenges the best so far from its maximum. A wrong start can hide the highest
+    maximum, so one that wins also gets a search of its own."""
+    sample, settings = found.search.likelihood.sample, found.search.settings
+    models = {model.structure.start: model for model in [*others, found.search.model]}
+    searched = {found.search.model.structure.start: found}
+    while True:
+        start = found.search.model.structure.start
+        challengers = {k: _continued(found, model) for k, model in models.items() if k != start}
+        # A complete first stay is preferred in a tie, as under geometric stays.
+        bic = {k: each.bic + _TIE * (k == engine.UNDER_WAY) for k, each in challengers.items()}
+        winner = min(bic, key=bic.__getitem__, default=start)
+        if not bic.get(winner, np.inf) < found.bic - _TIE / 2:
+            break
+        if winner not in searched:
+            searched[winner] = _searched(models[winner], sample, settings, seed, progress)
+        found, lead = searched[winner], challengers[winner].best
+        if not (found.best.usable and found.best.loglik > lead.loglik - 1e-6):
+            run = found.search.continued(lead.params)
+            found.runs.append(run if run.usable and run.loglik >= lead.loglik else lead)
+    if start != engine.STATIONARY:
+        stay = {engine.FRESH: "complete", engine.UNDER_WAY: "under_way"}.get(start)
+        taken = 'initial="free"' + (
+            f', first="{stay}"' if found.search.model.structure.stays and stay else ""
+        )
+        why = "The model rules out a stationary start"
+        if engine.STATIONARY in bic:
+            excess = min(bic[engine.STATIONARY], searched[engine.STATIONARY].bic) - found.bic
+            why = f"BIC is {excess:.1f} higher under a stationary start"
+        found.notes.append(f"{why}, so the fit took {taken}.")
+    return found
