@@ -55,6 +55,10 @@ def following(labels: pd.Index, horizon: int) -> Any:
         return pd.period_range(labels[-1] + 1, periods=horizon)
     if isinstance(labels, pd.DatetimeIndex):
         frequency = labels.freq or pd.DatetimeIndex(labels, freq="infer").freq
+        if type(frequency) is pd.DateOffset:
+            # With periods=, pandas can stop short: n such steps differ from one n times as long.
+            end = sum([frequency] * horizon, start=labels[-1])
+            return pd.date_range(labels[-1], end, freq=frequency)[1:]
         return frequency and pd.date_range(labels[-1], periods=horizon + 1, freq=frequency)[1:]
     if labels.dtype.kind not in "iumf":
         return None

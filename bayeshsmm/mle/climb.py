@@ -85,9 +85,10 @@ class _Climber:
             return None
         probe = chart.off_boundary(np.array(0.03))
         params = chart.params(probe)
-        rising = chart.on_boundary & (
-            chart.gradient(probe, params, self.objective(params).score) > 1e-6
-        )
+        value = self.objective(params)
+        if not np.isfinite(value.loglik):
+            return None
+        rising = chart.on_boundary & (chart.gradient(probe, params, value.score) > 1e-6)
         return chart.off_boundary(0.3 * rising) if rising.any() else None
 
     def search_whole_numbers(self) -> bool:

@@ -181,7 +181,7 @@ def _dates(ticks: np.ndarray, unit: str, zone: str | None, frequency: Any) -> pd
     if frequency is None or not len(local):
         return local
     # Not DatetimeIndex(freq=), which refuses some calendars that date_range follows.
-    regular = pd.date_range(local[0], periods=len(local), freq=frequency, unit=unit)
+    regular = pd.date_range(local[0], local[-1], freq=frequency, unit=unit)
     return regular if regular.equals(local) else local
 
 

@@ -206,7 +206,7 @@ def test_a_file_keeps_its_permissions(saved_fit):
     ids=str,
 )
 def test_a_calendar_survives(calendar, tmp_path):
-    index = pd.date_range("2021-01-04", periods=45, freq=calendar)
+    index = pd.date_range("2021-01-04", periods=50, freq=calendar)[:45]
     bh.save(
         bh.fit_mle(bh.MarkovChain(), pd.Series(list("aab" * 10), index[:30])), tmp_path / "f.nc"
     )
