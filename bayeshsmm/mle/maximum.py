@@ -154,10 +154,8 @@ def _under_the_best_start(
             run = found.search.continued(lead.params)
             found.runs.append(run if run.usable and run.loglik >= lead.loglik else lead)
     if start != engine.STATIONARY:
-        stay = {engine.FRESH: "complete", engine.UNDER_WAY: "under_way"}.get(start)
-        taken = 'initial="free"' + (
-            f', first="{stay}"' if found.search.model.structure.stays and stay else ""
-        )
+        stay = found.search.model.first
+        taken = 'initial="free"' + (f', first="{stay}"' if stay else "")
         why = "The model rules out a stationary start"
         if engine.STATIONARY in bic:
             excess = min(bic[engine.STATIONARY], searched[engine.STATIONARY].bic) - found.bic

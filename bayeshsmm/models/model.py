@@ -136,6 +136,14 @@ class Model:
         return self.params.get("transition")
 
     @property
+    def first(self) -> str | None:
+        """The first stay, ``"complete"`` or ``"under_way"``. None if stationary or Markov."""
+        if self._structure is None:
+            return self._arguments.get("first")
+        kinds = {engine.FRESH: "complete", engine.UNDER_WAY: "under_way"}
+        return kinds.get(self.structure.start) if self.structure.stays else None
+
+    @property
     def initial(self) -> Array | str:
         """The law of the first state, or ``"stationary"``, or ``"free"`` until it has a value."""
         if self._structure is None:

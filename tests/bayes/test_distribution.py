@@ -58,7 +58,7 @@ def test_families_with_tensors_give_the_models_likelihood(name):
         y,
         transition=pt.as_tensor(model.transition) * pytensor.shared(1.0),
         initial=model.initial,
-        first=getattr(model, "first", None),
+        first=model.first,
         sojourn=with_tensors(model.sojourn) if isinstance(model, bh.HSMM) else None,
         emission=with_tensors(model.emission),
     )
