@@ -32,13 +32,13 @@ __version__ = "0.1.0"
 
 # These bring in PyMC, ArviZ, xarray or Matplotlib, and so load on first use.
 _LAZY: dict[str, str] = {
-    "HiddenSemiMarkov": "bayes.distribution",
+    "HiddenSemiMarkov": "bayes.graph.distribution",
     "build_model": "bayes.builder",
     "fit_posterior": "bayes.fit",
-    "compute_log_likelihood": "bayes.predictive",
-    "recover_states": "bayes.predictive",
-    "sample_posterior_predictive": "bayes.predictive",
-    "priors_of": "bayes.posterior",
+    "compute_log_likelihood": "bayes.results.predictive",
+    "recover_states": "bayes.results.predictive",
+    "sample_posterior_predictive": "bayes.results.predictive",
+    "priors_of": "bayes.results.posterior",
     "check_spells": "report.spell_check",
     "compare_estimates": "report.comparison",
     "forecast": "report.prediction",

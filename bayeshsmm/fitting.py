@@ -14,6 +14,6 @@ def fit_mle(model: Any, *data: Any, **options: Any) -> Any:
         return mle.fit_mle(model, *data, **options)
     if data or "data" in options:
         raise TypeError("A PyMC model holds its data. Call fit_mle(model) without them.")
-    from bayeshsmm.bayes import likelihood_fit
+    from bayeshsmm.bayes import pymc_mle
 
-    return likelihood_fit.fit_mle(model, **options)
+    return pymc_mle.fit_mle(model, **options)

@@ -1,4 +1,1 @@
-"""Priors, the PyMC distribution and sampling.
-
-Nothing is imported here, so that `posterior` can be used without loading PyMC.
-"""
+"""Posteriors. Nothing is imported here, so that `results` can be used without loading PyMC."""

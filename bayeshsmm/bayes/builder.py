@@ -7,36 +7,35 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayeshsmm.bayes import defaults
-from bayeshsmm.bayes import priors as laws
-from bayeshsmm.bayes.bound import BoundProcess
-from bayeshsmm.bayes.distribution import HiddenSemiMarkov
-from bayeshsmm.bayes.given_priors import check_names, given_prior, prior_classes
-from bayeshsmm.bayes.observations import OBSERVED, as_numbers, column_labels, time_labels
-from bayeshsmm.bayes.posterior import stored
-from bayeshsmm.bayes.tensors import Wrap, check_precision, constant, floats
+from bayeshsmm.basics import Array, Params, Seed, brief, quietly
+from bayeshsmm.bayes.graph.distribution import HiddenSemiMarkov
+from bayeshsmm.bayes.graph.from_model import ModelProcess
+from bayeshsmm.bayes.graph.tensors import Wrap, check_precision, constant, floats
+from bayeshsmm.bayes.priors import defaults, variables
+from bayeshsmm.bayes.priors.given import check_names, given_prior, prior_classes
+from bayeshsmm.bayes.results.observations import OBSERVED, as_numbers, column_labels, time_labels
+from bayeshsmm.bayes.results.posterior import stored
 from bayeshsmm.families import Covariance, Simplex
 from bayeshsmm.families.beliefs import Belief
-from bayeshsmm.families.family import brief
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle import verdict
 from bayeshsmm.mle.bootstrap import seed_sequence
 from bayeshsmm.mle.maximum import Maximum, find_maximum
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.search import Settings
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
-from bayeshsmm.models.likelihood import EXACT, Likelihood, quietly
-from bayeshsmm.models.model import Seed
-from bayeshsmm.models.parameter import Parameter, Params
+from bayeshsmm.models.binding import DataSample
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.model import check_fixed, read_data, structure_of
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.structure import Structure
+from bayeshsmm.models.tables import EXACT
 
 
 @dataclass(frozen=True)
 class Built:
     model: pm.Model
     structure: Structure
-    priors: dict[str, laws.Prior]  #: for every parameter, sampled or not
+    priors: dict[str, variables.Prior]  #: for every parameter, sampled or not
     #: States with the same number have the same priors.
     classes: list[int]
 
@@ -85,7 +84,7 @@ def build_model(
 
 def read(
     model: Model, data: Any, priors: Any, known_states: Any, covariates: Any
-) -> tuple[Model, Sample]:
+) -> tuple[Model, DataSample]:
     """Check what a user gave."""
     check_precision()
     if not isinstance(model, Model):
@@ -93,18 +92,16 @@ def read(
             f"A model such as bh.HSMM(...) is needed, not {model!r:.60}. Sample a PyMC model of "
             "your own with pm.sample."
         )
-    model, sample = model.read(data, known_states, covariates)
-    parameters = model.structure.parameters
-    for name in model.unset:
-        if parameters[name].fixed.any():
-            raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
+    model, sample = read_data(model, data, known_states, covariates)
+    parameters = structure_of(model).parameters
+    check_fixed(model)
     if len(set(map(stored, parameters))) < len(parameters):
         raise ValueError('Two columns or states differ only in "/" and "_". Rename one.')
-    check_names(model.structure, {} if priors is None else priors)
+    check_names(structure_of(model), {} if priors is None else priors)
     return model, sample
 
 
-def rough_maximum(model: Model, sample: Sample, seed: Seed, progressbar: bool) -> Maximum:
+def rough_maximum(model: Model, sample: DataSample, seed: Seed, progressbar: bool) -> Maximum:
     """The search of `fit_mle`, to the precision that a posterior needs."""
     settings = Settings(max_iter=2000, tol=1e-3, n_starts=None, search_anyway=True)
     with Progress("Searching", 0, progressbar) as progress:
@@ -113,7 +110,7 @@ def rough_maximum(model: Model, sample: Sample, seed: Seed, progressbar: bool) -
 
 def build(
     model: Model,
-    sample: Sample,
+    sample: DataSample,
     priors: Mapping[str, Any],
     best: Params | None,
     wrap: Wrap,
@@ -121,9 +118,9 @@ def build(
     time: Any = None,
 ) -> Built:
     """`best` is the maximum of the likelihood, if it has one."""
-    structure, invariances, columns = model.structure, [], column_labels(model.structure)
+    structure, invariances, columns = structure_of(model), [], column_labels(structure_of(model))
     believed, means = defaults.beliefs(defaults.Evidence(Likelihood(structure, sample), best))
-    entered: dict[str, laws.Prior] = {}
+    entered: dict[str, variables.Prior] = {}
     coords = {stored(dim): labels for dim, labels in (structure.coords | columns).items()}
     with pm.Model(coords=coords, model=None) as built:
         built.add_coord("time", time, length=len(sample.sequences.values))
@@ -139,14 +136,14 @@ def build(
                 entered[name] = _constant(parameter, held)
             elif name in means:
                 centring = defaults.centring(parameter, means[name])
-                entered[name] = laws.coefficients(parameter, held, belief, centring, wrap)
+                entered[name] = variables.coefficients(parameter, held, belief, centring, wrap)
             elif belief.relative:
                 others = structure.siblings(name, {k: prior.value for k, prior in entered.items()})
-                entered[name] = laws.relative(parameter, held, belief, others, wrap)
+                entered[name] = variables.relative(parameter, held, belief, others, wrap)
             else:
                 entered[name] = _default(parameter, held, belief, wrap)
         entered = {name: entered[name] for name in structure.parameters}
-        process = BoundProcess(model, as_numbers(structure, sample), wrap, tolerance)
+        process = ModelProcess(model, as_numbers(structure, sample), wrap, tolerance)
         inputs = [prior.value for prior in entered.values()]
         HiddenSemiMarkov.of_process(OBSERVED, process, inputs, process.observed, ("time", *columns))
     return Built(built, structure, entered, prior_classes(len(structure.states), invariances))
@@ -157,18 +154,18 @@ def _as_stored(parameter: Parameter) -> Parameter:
     return replace(parameter, name=stored(parameter.name), coords=coords)
 
 
-def _constant(parameter: Parameter, held: Array) -> laws.Prior:
+def _constant(parameter: Parameter, held: Array) -> variables.Prior:
     # pm.Data refuses NaN, which marks the entries that play no part.
     pm.Data(parameter.name, np.nan_to_num(held), dims=parameter.dims).set_value(np.array(held))
-    return laws.Prior(floats(held), f"held at {brief(np.asarray(held))}", lambda _: {})
+    return variables.Prior(floats(held), f"held at {brief(np.asarray(held))}", lambda _: {})
 
 
-def _default(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) -> laws.Prior:
+def _default(parameter: Parameter, held: Array, belief: Belief, wrap: Wrap) -> variables.Prior:
     constraint = parameter.constraint
     if isinstance(constraint, Covariance):
-        return laws.covariance(parameter, held, belief, wrap)
+        return variables.covariance(parameter, held, belief, wrap)
     if isinstance(constraint, Simplex) and constraint.dims == ("duration",):
-        return laws.hazards(parameter, held)
+        return variables.hazards(parameter, held)
     if isinstance(constraint, Simplex):
-        return laws.dirichlet(parameter, held, laws.flat_weights(parameter), wrap)
-    return laws.entrywise(parameter, held, belief, wrap)
+        return variables.dirichlet(parameter, held, variables.flat_weights(parameter), wrap)
+    return variables.entrywise(parameter, held, belief, wrap)

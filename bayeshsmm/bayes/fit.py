@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayeshsmm.bayes import posterior
+from bayeshsmm.basics import Seed, whole_number
 from bayeshsmm.bayes.builder import read, rough_maximum
-from bayeshsmm.bayes.landscape import Landscape
-from bayeshsmm.bayes.nuts import Chains, PeakSampler, with_pymc
-from bayeshsmm.bayes.observations import as_numbers, observations
-from bayeshsmm.bayes.predictive import compute_log_likelihood
-from bayeshsmm.families.family import whole_number
+from bayeshsmm.bayes.results import posterior
+from bayeshsmm.bayes.results.observations import as_numbers, observations
+from bayeshsmm.bayes.results.predictive import compute_log_likelihood
+from bayeshsmm.bayes.sampling.nuts import Chains, ModeSampler, with_pymc
+from bayeshsmm.bayes.sampling.target import Target
 from bayeshsmm.mle import verdict
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample, check_draws
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.binding import DataSample, check_draws
+from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.packing import sample_to_dataset
 
 _DRAWS, _TUNE = 1000, 200
 _MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
-#: The targets of the acceptance rate. Each sign of a hard posterior moves on to the next: that it
+#: The rates of the acceptance rate. Each sign of a hard posterior moves on to the next: that it
 #: is not normal, each rival mode, and a run with divergences.
 _ACCEPTANCE = (0.8, 0.9, 0.97, 0.995)
 _OWN_OPTIONS = {"cores", "progressbar", "quiet", "target_accept", "compile_kwargs", "nuts_sampler"}
@@ -89,47 +89,45 @@ def fit_posterior(
         "draws": _DRAWS if draws is None else whole_number("draws", draws, 1),
         "tune": _TUNE if tune is None else whole_number("tune", tune, 1),
     }
-    size = sum(parameter.active.size for parameter in model.structure.parameters.values())
+    size = sum(parameter.active.size for parameter in structure_of(model).parameters.values())
     check_draws("The parameters", whole_number("chains", chains, 1) * sum(plan.values()), size)
-    if not model.structure.n_free:
+    if not structure_of(model).n_free:
         raise ValueError("This model has no parameter left to sample. Use its loglik.")
     checked = options.pop("compute_convergence_checks", True)
-    extras, compiling = (
-        dict(options.pop("idata_kwargs", None) or {}),
-        options.get("compile_kwargs") or {},
-    )
+    extras = dict(options.pop("idata_kwargs", None) or {})
+    compiling = options.get("compile_kwargs") or {}
     pointwise = extras.pop("log_likelihood", False)
     for name in [*options.keys() & _REFUSED, *(f"idata_kwargs[{key!r}]" for key in extras)]:
         raise TypeError(f"fit_posterior has no {name}=. Use pm.sample with bh.build_model.")
     groups = _data_groups(model, sample)  # now, as nothing may fail once there are draws to lose
     shown = bool(options.get("progressbar", True)) and not options.get("quiet")
     found = rough_maximum(model, sample, rng, shown)
-    landscape, notes = Landscape(found, priors or {}, compiling.get("mode")), list(found.notes)
-    peaks = landscape.peaks[:chains]
-    counts = [chains - len(peaks) + 1] + [1] * (len(peaks) - 1)
+    target, notes = Target(found, priors or {}, compiling.get("mode")), list(found.notes)
+    modes = target.modes[:chains]
+    counts = [chains - len(modes) + 1] + [1] * (len(modes) - 1)
     plain = options.keys() <= _OWN_OPTIONS and compiling.keys() <= {"mode"}
-    if plain and options.get("nuts_sampler") in (None, "nutpie") and not landscape.whole:
-        samplers = [PeakSampler(landscape, *each, rng) for each in zip(peaks, counts, strict=True)]
+    if plain and options.get("nuts_sampler") in (None, "nutpie") and not target.whole:
+        samplers = [ModeSampler(target, *each, rng) for each in zip(modes, counts, strict=True)]
         settings = {"cores": options.get("cores"), "progress_bar": shown}
-        run = _until_sound(landscape, samplers, plan | settings, draws is None, options, notes)
+        run = _until_sound(target, samplers, plan | settings, draws is None, options, notes)
     else:
         plan["tune"] = 1000 if tune is None else tune  # these samplers learn the scales themselves
-        run = _aligned(landscape, with_pymc(landscape, peaks, counts, rng, **plan | options))
-    problems = _problems(landscape, run, notes)
+        run = _aligned(target, with_pymc(target, modes, counts, rng, **plan | options))
+    problems = _problems(target, run, notes)
     for problem in found.cautions + (problems if checked else []):
         verdict.warn(problem)
-    idata = _result(landscape, run, groups, notes + found.cautions + problems)
+    idata = _result(target, run, groups, notes + found.cautions + problems)
     return compute_log_likelihood(idata) if pointwise else idata
 
 
-def _aligned(landscape: Landscape, run: Chains) -> Chains:
-    warmup = run.warmup and _aligned(landscape, run.warmup)
-    return Chains(landscape.aligned(run.params), run.stats, warmup)
+def _aligned(target: Target, run: Chains) -> Chains:
+    warmup = run.warmup and _aligned(target, run.warmup)
+    return Chains(target.aligned(run.params), run.stats, warmup)
 
 
 def _until_sound(
-    landscape: Landscape,
-    samplers: list[PeakSampler],
+    target: Target,
+    samplers: list[ModeSampler],
     plan: dict[str, Any],
     may_lengthen: bool,
     options: dict[str, Any],
@@ -137,26 +135,24 @@ def _until_sound(
 ) -> Chains:
     """Sample, and again with smaller steps or more draws while that is needed and allowed."""
     skewed = not all(sampler.normal for sampler in samplers)
-    targets = list(_ACCEPTANCE[skewed + min(len(landscape.peaks) - 1, 2) :])
-    targets = [options["target_accept"]] if "target_accept" in options else targets
+    rates = list(_ACCEPTANCE[skewed + min(len(target.modes) - 1, 2) :])
+    rates = [options["target_accept"]] if "target_accept" in options else rates
     lengthenings = 2 * may_lengthen
     while True:
         run = _aligned(
-            landscape, Chains.joined([s.run(**plan, target_accept=targets[0]) for s in samplers])
+            target, Chains.joined([s.run(**plan, target_accept=rates[0]) for s in samplers])
         )
-        r_hat, ess, _ = landscape.mixing(run.params, run.count)
+        r_hat, ess, _ = target.mixing(run.params, run.count)
         slow = r_hat > _MOST_R_HAT or ess < _LEAST_ESS_PER_CHAIN * run.count
-        if (divergences := run.total("diverging")) and len(targets) > 1:
-            targets.pop(0)
+        if (divergences := run.total("diverging")) and len(rates) > 1:
+            rates.pop(0)
             notes.append(
                 f"A run had {divergences} divergences, and was repeated with "
-                f"target_accept={targets[0]}."
+                f"target_accept={rates[0]}."
             )
         elif slow and lengthenings and r_hat < 1.2:
-            plan, lengthenings = (
-                plan | {k: 2 * plan[k] for k in ("draws", "tune")},
-                lengthenings - 1,
-            )
+            plan = plan | {k: 2 * plan[k] for k in ("draws", "tune")}
+            lengthenings = lengthenings - 1
             notes.append(
                 f"A run had R-hat {r_hat:.3f} and bulk ESS {ess:.0f}, and was repeated with "
                 f"{plan['draws']} draws."
@@ -165,14 +161,14 @@ def _until_sound(
             return run
 
 
-def _problems(landscape: Landscape, run: Chains, notes: list[str]) -> list[str]:
+def _problems(target: Target, run: Chains, notes: list[str]) -> list[str]:
     """What is wrong with a run. What is only worth knowing is added to `notes`."""
-    r_hat, ess, worst = landscape.mixing(run.params, run.count)
-    (best, *rivals), draws, problems = landscape.peaks, run.stats.sizes["draw"], []
+    r_hat, ess, worst = target.mixing(run.params, run.count)
+    (best, *rivals), draws, problems = target.modes, run.stats.sizes["draw"], []
     if rivals:
-        shares = ", ".join(f"{np.exp(peak.log_mass - best.log_mass):.2g}" for peak in rivals)
+        shares = ", ".join(f"{np.exp(mode.log_mass - best.log_mass):.2g}" for mode in rivals)
         found = f"The posterior has rival modes with about {shares} times the mass of the best."
-        if r_hat <= _MOST_R_HAT and landscape.visited(run.params):
+        if r_hat <= _MOST_R_HAT and target.visited(run.params):
             notes.append(f"{found} The chains mixed between them.")
         else:
             problems.append(
@@ -196,10 +192,10 @@ def _problems(landscape: Landscape, run: Chains, notes: list[str]) -> list[str]:
     return problems
 
 
-def _data_groups(model: Model, sample: Sample) -> dict[str, xr.Dataset]:
-    numbers = as_numbers(model.structure, sample).sequences.values
+def _data_groups(model: Model, sample: DataSample) -> dict[str, xr.Dataset]:
+    numbers = as_numbers(structure_of(model), sample).sequences.values
     groups = {
-        "observed_data": observations(model.structure, sample.sequences, numbers, {}),
+        "observed_data": observations(structure_of(model), sample.sequences, numbers, {}),
         posterior.SAMPLE: sample_to_dataset(sample).copy(deep=True),
     }
     xr.DataTree.from_dict(groups)
@@ -207,10 +203,10 @@ def _data_groups(model: Model, sample: Sample) -> dict[str, xr.Dataset]:
 
 
 def _result(
-    landscape: Landscape, run: Chains, groups: dict[str, xr.Dataset], notes: list[str]
+    target: Target, run: Chains, groups: dict[str, xr.Dataset], notes: list[str]
 ) -> xr.DataTree:
-    model, built = landscape.model, landscape.built
-    draws, constants = posterior.as_datasets(model.structure, run.params, run.count)
+    model, built = target.model, target.built
+    draws, constants = posterior.as_datasets(structure_of(model), run.params, run.count)
     draws.attrs = {
         posterior.MODEL: json.dumps(model.to_dict()),
         posterior.PRIORS: json.dumps({name: prior.text for name, prior in built.priors.items()}),
@@ -221,7 +217,7 @@ def _result(
     groups |= {"constant_data": constants} if constants else {}
     if run.warmup:
         groups["warmup_posterior"] = posterior.as_datasets(
-            model.structure, run.warmup.params, run.count
+            structure_of(model), run.warmup.params, run.count
         )[0]
         groups["warmup_sample_stats"] = run.warmup.stats
     return xr.DataTree.from_dict(groups)

@@ -7,15 +7,3 @@ from bayeshsmm.data.known_states import read_known_states
 from bayeshsmm.data.reading import read_sequences
 from bayeshsmm.data.sequences import Sequences
 from bayeshsmm.data.stays import from_spells, spells
-
-__all__ = [
-    "Design",
-    "Sequences",
-    "from_spells",
-    "read_covariates",
-    "read_fasta",
-    "read_known_states",
-    "read_sequences",
-    "spells",
-    "write_fasta",
-]

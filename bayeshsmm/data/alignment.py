@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.symbols import listed, shown
+from bayeshsmm.data.timeline import Timeline
 
 
-def matching_rows(other: Layout, data: Layout, name: str) -> NDArray[np.intp] | slice:
+def matching_rows(other: Timeline, data: Timeline, name: str) -> NDArray[np.intp] | slice:
     """Return the rows of `other`, the argument called `name`, in the order of the data's rows."""
     ours, theirs = data.grouping, other.grouping
     if ours and theirs and ours.index.nlevels > 1 and ours.index.equals(theirs.index):
@@ -36,7 +36,7 @@ def matching_rows(other: Layout, data: Layout, name: str) -> NDArray[np.intp] | 
     return rows
 
 
-def fill_absent(members: Any, data: Layout) -> Any:
+def fill_absent(members: Any, data: Timeline) -> Any:
     """Replace each None that stands for a whole sequence with as many missing values."""
     if data.keys is None:
         return members
@@ -57,7 +57,7 @@ def fill_absent(members: Any, data: Layout) -> Any:
     return members
 
 
-def _rows_of_long_table(other: Layout, data: Layout, name: str) -> NDArray[np.intp] | slice:
+def _rows_of_long_table(other: Timeline, data: Timeline, name: str) -> NDArray[np.intp] | slice:
     """Accept one table for many sequences only where its index shows how they match."""
     if data.grouping is not None:
         whole = data.grouping.index
@@ -70,7 +70,7 @@ def _rows_of_long_table(other: Layout, data: Layout, name: str) -> NDArray[np.in
     )
 
 
-def _matching_sequences(other: Layout, data: Layout, name: str) -> NDArray[np.intp]:
+def _matching_sequences(other: Timeline, data: Timeline, name: str) -> NDArray[np.intp]:
     if other.named and other.keys is not None and data.keys is not None:
         order = other.keys.to_flat_index().get_indexer(data.keys.to_flat_index())
         if order.min() >= 0 and (data.named or len(other.ends) == len(data.ends)):
@@ -88,7 +88,7 @@ def _matching_sequences(other: Layout, data: Layout, name: str) -> NDArray[np.in
     return np.arange(len(data.ends))
 
 
-def _check_labels(labels: pd.Index, data: Layout, name: str) -> None:
+def _check_labels(labels: pd.Index, data: Timeline, name: str) -> None:
     if labels.equals(data.row_labels):
         return
     positions = pd.Index(data.positions())

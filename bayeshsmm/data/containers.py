@@ -9,8 +9,8 @@ from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from bayeshsmm.data.clocks import readings
 from bayeshsmm.data.foreign import as_pandas
-from bayeshsmm.data.layout import Grouping, Layout
 from bayeshsmm.data.symbols import shown, spelling
+from bayeshsmm.data.timeline import Grouping, Timeline
 
 GROUPBY = (DataFrameGroupBy, SeriesGroupBy)
 _CALENDAR_UNITS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
@@ -62,17 +62,17 @@ def split(data: Mapping[Any, Any] | Sequence[Any]) -> tuple[Sequence[Any], pd.In
 
 def layout_of(
     lengths: Iterable[int], keys: pd.Index, indexes: Sequence[pd.Index | None], *, named: bool
-) -> Layout:
+) -> Timeline:
     """Lay out the members of a list or dict, refusing empty ones."""
     sizes = np.fromiter(lengths, dtype=np.int64, count=len(keys))
     if not sizes.all():
         raise ValueError(f"Sequence {shown(keys[int(np.argmin(sizes))])} is empty. Leave it out.")
     given = tuple(indexes) if any(index is not None for index in indexes) else None
-    return Layout(ends=np.cumsum(sizes), keys=keys, given_index=given, named=named)
+    return Timeline(ends=np.cumsum(sizes), keys=keys, given_index=given, named=named)
 
 
-def ungroup(groups: Any, table: Any) -> tuple[Any, Layout]:
-    """Return the rows of `table`, which `groups` groups, in sequence order, and their layout."""
+def ungroup(groups: Any, table: Any) -> tuple[Any, Timeline]:
+    """Return the rows of `table`, which `groups` groups, in sequence order, and their timeline."""
     if not len(table):
         raise ValueError("The grouped table is empty. Pass at least one row.")
     numbers = groups.ngroup().to_numpy(dtype=np.float64, na_value=np.nan)
@@ -88,14 +88,14 @@ def ungroup(groups: Any, table: Any) -> tuple[Any, Layout]:
     _check_keys(sizes.index)
     order = np.argsort(numbers.astype(np.min_scalar_type(int(numbers.max()))), kind="stable")
     rows = table.take(order)
-    layout = Layout(
+    timeline = Timeline(
         ends=np.cumsum(sizes.to_numpy(dtype=np.int64)),
         keys=sizes.index,
         given_index=_without_key_levels(rows.index, sizes),
         named=True,
         grouping=Grouping(table.index, order),
     )
-    return rows, layout
+    return rows, timeline
 
 
 def _check_keys(keys: pd.Index) -> None:

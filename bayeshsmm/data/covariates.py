@@ -9,10 +9,10 @@ import pandas as pd
 from bayeshsmm.data.alignment import matching_rows
 from bayeshsmm.data.containers import GROUPBY, layout_of, split, ungroup, unstacked
 from bayeshsmm.data.foreign import as_pandas, is_instance
-from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.sequences import Sequences
 from bayeshsmm.data.symbols import listed, near_miss, shown
 from bayeshsmm.data.time_index import check_time_index
+from bayeshsmm.data.timeline import Timeline
 
 
 def read_covariates(
@@ -40,10 +40,10 @@ def read_covariates(
         The rows of all sequences in the data's order, with a RangeIndex.
     """
     variables = list(dict.fromkeys(variables))
-    target: Layout | None = sequences
+    target: Timeline | None = sequences
     if target is None and lengths is not None:
         ends = np.cumsum(np.atleast_1d(lengths), dtype=np.int64)
-        target = Layout(ends=ends, keys=pd.RangeIndex(len(ends)) if len(ends) > 1 else None)
+        target = Timeline(ends=ends, keys=pd.RangeIndex(len(ends)) if len(ends) > 1 else None)
     if covariates is None:
         if variables or target is None:
             raise ValueError(
@@ -54,15 +54,15 @@ def read_covariates(
     covariates = as_table(covariates)
     if target is not None and target.keys is not None and not _is_grouped(covariates, target):
         covariates = unstacked(covariates)
-    table, layout = concatenated(covariates, variables)
-    rows = slice(None) if target is None else matching_rows(layout, target, "covariates")
+    table, timeline = concatenated(covariates, variables)
+    rows = slice(None) if target is None else matching_rows(timeline, target, "covariates")
     # Rows matched by position must still be in order; a long table is not one sequence.
     by_position = target is None or _only_counts(target)
-    if by_position and (target is None or len(target.ends) == len(layout.ends)):
-        check_time_index(layout)
+    if by_position and (target is None or len(target.ends) == len(timeline.ends)):
+        check_time_index(timeline)
     table = table.iloc[rows].reset_index(drop=True)
     in_own_order = by_position and isinstance(rows, slice)
-    check_complete(table, layout if in_own_order or target is None else target)
+    check_complete(table, timeline if in_own_order or target is None else target)
     return table
 
 
@@ -97,8 +97,8 @@ def select_variables(table: Any, variables: Sequence[str]) -> pd.DataFrame:
     return table[list(variables)]
 
 
-def check_complete(table: pd.DataFrame, layout: Layout) -> None:
-    """Refuse missing and infinite covariates, naming their place in `layout`."""
+def check_complete(table: pd.DataFrame, timeline: Timeline) -> None:
+    """Refuse missing and infinite covariates, naming their place in `timeline`."""
     for name, column in table.items():
         missing = column.isna().to_numpy()
         bad = missing
@@ -110,32 +110,34 @@ def check_complete(table: pd.DataFrame, layout: Layout) -> None:
             t = int(np.argmax(bad))
             raise ValueError(
                 f"The covariate {name!r} is {'missing' if missing[t] else column.iloc[t]} at "
-                f"{layout.locate(t)} ({bad.sum()} such rows in all). Every time step needs finite "
-                "covariates, even where the data are missing: fill them in, for example with "
-                "interpolate() or ffill()."
+                f"{timeline.locate(t)} ({bad.sum()} such rows in all). Every time step needs "
+                "finite covariates, even where the data are missing: fill them in, for example "
+                "with interpolate() or ffill()."
             )
 
 
-def _only_counts(layout: Layout) -> bool:
+def _only_counts(timeline: Timeline) -> bool:
     """Say whether the rows have no labels but their positions."""
-    return layout.given_index is None or layout.row_labels.equals(pd.Index(layout.positions()))
+    return timeline.given_index is None or timeline.row_labels.equals(
+        pd.Index(timeline.positions())
+    )
 
 
-def _is_grouped(table: Any, data: Layout) -> bool:
+def _is_grouped(table: Any, data: Timeline) -> bool:
     """Say whether the data were made by grouping this table."""
     index = getattr(table, "index", None)
     return data.grouping is not None and data.grouping.index.equals(index)
 
 
-def concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFrame, Layout]:
-    """Return the rows of one table or many, and their layout."""
+def concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFrame, Timeline]:
+    """Return the rows of one table or many, and their timeline."""
     if isinstance(covariates, GROUPBY):
         return ungroup(covariates, select_variables(covariates.obj, variables))
     if not isinstance(covariates, list | tuple | Mapping) or not covariates:
         table = select_variables(covariates, variables)
         if not len(table):
             raise ValueError("The covariates have no rows. Give one row per time step.")
-        return table, Layout(ends=np.array([len(table)], dtype=np.int64), given_index=table.index)
+        return table, Timeline(ends=np.array([len(table)], dtype=np.int64), given_index=table.index)
     parts, keys = split(covariates)
     tables = []
     for key, part in zip(keys, parts, strict=True):
@@ -144,5 +146,5 @@ def concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFram
         except (TypeError, ValueError) as error:
             raise type(error)(f"Sequence {shown(key)}: {error}") from None
     indexes = [table.index for table in tables]
-    layout = layout_of(map(len, tables), keys, indexes, named=isinstance(covariates, Mapping))
-    return pd.concat(tables, ignore_index=True), layout
+    timeline = layout_of(map(len, tables), keys, indexes, named=isinstance(covariates, Mapping))
+    return pd.concat(tables, ignore_index=True), timeline

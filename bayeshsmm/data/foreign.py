@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayeshsmm.data.internals import grouped_table
 from bayeshsmm.data.letters import read_letters
 from bayeshsmm.data.symbols import listed
 
@@ -34,7 +35,7 @@ def as_pandas(data: Any, wanted: Sequence[Hashable] | None = None) -> Any:
         keys = [key for each in data.by for key in (each if isinstance(each, list) else [each])]
         return _grouped(data.df, [*keys, *data.named_by.values()])
     if is_instance(data, "pyarrow", "TableGroupBy"):
-        return _grouped(data._table, data.keys)  # Arrow has no public name for it
+        return _grouped(grouped_table(data), data.keys)
     if is_instance(data, "pyarrow", "Array"):
         data = sys.modules["pyarrow"].chunked_array([data])
     if is_instance(data, "pyarrow", "RecordBatch"):

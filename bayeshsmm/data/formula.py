@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from bayeshsmm.data.covariates import check_complete, select_variables
 from bayeshsmm.data.expressions import Categories, Expression, Learned, Step
-from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.reading import convert
 from bayeshsmm.data.symbols import doubtful, in_order, listed, merged_spellings, plain, shown
+from bayeshsmm.data.timeline import Timeline
 
 # A term this close to the span of those before it, relative to its size, is collinear.
 _COLLINEARITY_TOLERANCE = 1e-9
@@ -108,8 +108,8 @@ class Design:
             return ("Intercept",), np.ones((len(table), 1))
         if not len(table):
             raise ValueError("The covariates have no rows. Give one row per time step.")
-        layout = Layout(ends=np.array([len(table)]), given_index=table.index)
-        check_complete(table, layout)
+        timeline = Timeline(ends=np.array([len(table)]), given_index=table.index)
+        check_complete(table, timeline)
         table = table.reset_index(drop=True).infer_objects()
         parsed = _parse(self.formula)
         factors = {}
@@ -132,8 +132,8 @@ class Design:
         if not np.isfinite(matrix).all():
             t, term = np.argwhere(~np.isfinite(matrix))[0]
             raise ValueError(
-                f"The term {terms[term]!r} is {matrix[t, term]} at {layout.locate(t)}. Change the "
-                "formula or the covariates so that every term is finite."
+                f"The term {terms[term]!r} is {matrix[t, term]} at {timeline.locate(t)}. Change "
+                "the formula or the covariates so that every term is finite."
             )
         return terms, matrix
 

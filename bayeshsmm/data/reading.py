@@ -19,10 +19,11 @@ from bayeshsmm.data.containers import (
     unstacked,
 )
 from bayeshsmm.data.foreign import check_present, is_instance
-from bayeshsmm.data.layout import Layout
+from bayeshsmm.data.internals import selected_columns
 from bayeshsmm.data.sequences import Sequences
 from bayeshsmm.data.symbols import listed, shown
 from bayeshsmm.data.time_index import check_time_index
+from bayeshsmm.data.timeline import Timeline
 
 Names = tuple[Hashable, ...] | None
 _FILE_NAME = re.compile(
@@ -85,11 +86,10 @@ def convert(
         # A single column is read as single values, unless it comes as a list of rows.
         vector = len(wanted) > 1 or (vector and _lists_rows_of_one(data))
     if isinstance(data, GROUPBY):
-        # pandas has no public name for the selected columns without the keys.
-        rows, layout = ungroup(data, data._obj_with_exclusions)
+        rows, timeline = ungroup(data, selected_columns(data))
         table = _read_one(rows, vector, wanted)
     elif _holds_many(data, vector):
-        table, layout = _read_many(data, vector, wanted)
+        table, timeline = _read_many(data, vector, wanted)
     else:
         table = _read_one(data, vector, wanted)
         if isinstance(data, list | tuple) and table.columns[0].labels and not vector:
@@ -97,11 +97,11 @@ def convert(
         length = len(table.columns[0].values)
         if not length:
             raise _no_data()
-        layout = Layout(ends=np.array([length], dtype=np.int64), given_index=table.rows)
-    return _assemble(table, layout)
+        timeline = Timeline(ends=np.array([length], dtype=np.int64), given_index=table.rows)
+    return _assemble(table, timeline)
 
 
-def _assemble(table: _Table, layout: Layout) -> Sequences:
+def _assemble(table: _Table, timeline: Timeline) -> Sequences:
     if table.block is not None:
         values = table.block
     elif len(table.columns) == 1:
@@ -116,11 +116,11 @@ def _assemble(table: _Table, layout: Layout) -> Sequences:
         table.names,
         frozenset([number for number, column in enumerate(table.columns) if column.boolean]),
         tuple([column.declared for column in table.columns]),
-        ends=layout.ends,
-        keys=layout.keys,
-        given_index=layout.given_index,
-        named=layout.named,
-        grouping=layout.grouping,
+        ends=timeline.ends,
+        keys=timeline.keys,
+        given_index=timeline.given_index,
+        named=timeline.named,
+        grouping=timeline.grouping,
     )
 
 
@@ -146,7 +146,7 @@ def _holds_many(data: Any, vector: bool) -> bool:
     return _depth(data[0]) > vector or isinstance(data[0], pd.Series)
 
 
-def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Layout]:
+def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Timeline]:
     parts, keys = split(data)
     if not parts:
         raise _no_data()
@@ -154,8 +154,8 @@ def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Layout]:
     joined = _joined(parts, vector)
     if joined is not None:
         indexes = [part.index for part in parts] if type(parts[0]) is pd.Series else ()
-        layout = layout_of(map(len, parts), keys, indexes, named=named)
-        return _read_one(joined, vector, wanted), layout
+        timeline = layout_of(map(len, parts), keys, indexes, named=named)
+        return _read_one(joined, vector, wanted), timeline
     tables: list[_Table] = []
     for number, part in enumerate(parts):
         try:
@@ -170,9 +170,9 @@ def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Layout]:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Sequence {shown(keys[number])}: {error}") from None
     lengths = (len(table.columns[0].values) for table in tables)
-    layout = layout_of(lengths, keys, [table.rows for table in tables], named=named)
+    timeline = layout_of(lengths, keys, [table.rows for table in tables], named=named)
     columns = [join(same) for same in zip(*(table.columns for table in tables), strict=True)]
-    return _Table(columns, tables[0].names), layout
+    return _Table(columns, tables[0].names), timeline
 
 
 def _joined(parts: Sequence[Any], vector: bool) -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.symbols import (
     doubtful,
     in_order,
@@ -20,10 +19,11 @@ from bayeshsmm.data.symbols import (
     shown,
     spelling,
 )
+from bayeshsmm.data.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
-class Sequences(Layout):
+class Sequences(Timeline):
     """One or many sequences, concatenated. Made by `read_sequences`.
 
     Attributes

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from bayeshsmm.data import remedies
 from bayeshsmm.data.clocks import TIME_INDEXES, following, readings
-from bayeshsmm.data.layout import Layout
 from bayeshsmm.data.symbols import shown
+from bayeshsmm.data.timeline import Timeline
 
 _DAYS_PER_MONTH = 365.25 / 12
 _RARE_CALENDARS = ("SMS", "SME", "bh")  # Half months and business hours.
 
 
-def check_time_index(layout: Layout) -> None:
+def check_time_index(timeline: Timeline) -> None:
     """Refuse an index of times or steps that is unsorted, repeats or skips within a sequence."""
-    given = layout.given_index
+    given = timeline.given_index
     if given is None:
         return
     indexes = given if isinstance(given, tuple) else (given,)
@@ -26,21 +26,23 @@ def check_time_index(layout: Layout) -> None:
         return
     if len({None if index is None else index.dtype for index in indexes}) > 1:
         # Time zones or kinds of index differ, so the sequences share no clock.
-        assert layout.keys is not None
-        for number, length in enumerate(layout.lengths):
-            key = layout.keys[number : number + 1]
-            check_time_index(Layout(ends=np.array([length]), keys=key, given_index=indexes[number]))
+        assert timeline.keys is not None
+        for number, length in enumerate(timeline.lengths):
+            key = timeline.keys[number : number + 1]
+            check_time_index(
+                Timeline(ends=np.array([length]), keys=key, given_index=indexes[number])
+            )
         return
     # A frequency vouches for calendars that cannot be guessed, such as holidays.
     frequency = getattr(indexes[0], "freq", None)
     shared = all(getattr(index, "freq", None) == frequency for index in indexes)
     if frequency and frequency.n > 0 and shared and not isinstance(indexes[0], pd.PeriodIndex):
         return
-    labels = layout.row_labels
+    labels = timeline.row_labels
     if labels.nlevels == 1 and labels.dtype.kind in "iuf":
-        _check_numbers(labels, layout)
+        _check_numbers(labels, timeline)
     for level in range(labels.nlevels):
-        _check_times(labels.get_level_values(level), layout)
+        _check_times(labels.get_level_values(level), timeline)
 
 
 def check_continues(before: pd.Index, after: pd.Index, what: str) -> None:
@@ -92,22 +94,22 @@ def _dated_fault(before: Any, after: Any) -> str | None:
         return _misplaced(after, expected, wrong)
     seam = before[-10:].append(after)
     try:
-        _check_steps(seam, Layout(ends=np.array([len(seam)])), written=False)
+        _check_steps(seam, Timeline(ends=np.array([len(seam)])), written=False)
     except ValueError:
         return f"its rows run from {shown(after[0])} to {shown(after[-1])}"
     return None
 
 
-def _inside(layout: Layout) -> NDArray[np.bool_]:
+def _inside(timeline: Timeline) -> NDArray[np.bool_]:
     """The steps from row to row that do not cross into a new sequence."""
-    inside = np.ones(layout.ends[-1] - 1, dtype=bool)
-    inside[layout.ends[:-1] - 1] = False
+    inside = np.ones(timeline.ends[-1] - 1, dtype=bool)
+    inside[timeline.ends[:-1] - 1] = False
     return inside
 
 
-def _check_numbers(labels: pd.Index, layout: Layout) -> None:
+def _check_numbers(labels: pd.Index, timeline: Timeline) -> None:
     """Numbers may be the rows' places in some table, so sorting and grouping must get past."""
-    numbers, inside = labels.to_numpy(np.float64, na_value=np.nan), _inside(layout)
+    numbers, inside = labels.to_numpy(np.float64, na_value=np.nan), _inside(timeline)
     steps = np.diff(numbers)[inside]
     if not steps.any() or np.isnan(steps).any():
         return
@@ -117,21 +119,21 @@ def _check_numbers(labels: pd.Index, layout: Layout) -> None:
         usual = np.sort(np.abs(steps))[(len(steps) - 1) // 2]
         wrong = np.abs(np.abs(steps) - usual) > (0 if whole else usual / 4)
         if wrong.any():
-            _refuse("skips or changes its step", labels, row[wrong][0], layout, remedies.DROPPED)
+            _refuse("skips or changes its step", labels, row[wrong][0], timeline, remedies.DROPPED)
     if labels.name is not None and steps.max() < 0 and numbers.min() > 1:
-        _refuse("is not sorted", labels, row[0], layout, remedies.UNSORTED)
+        _refuse("is not sorted", labels, row[0], timeline, remedies.UNSORTED)
     if labels.name is not None and not ordered:
-        repeats = layout.index.duplicated()
+        repeats = timeline.index.duplicated()
         if repeats.any():
-            _refuse("repeats a time", labels, int(np.argmax(repeats)), layout, remedies.REPEATED)
+            _refuse("repeats a time", labels, int(np.argmax(repeats)), timeline, remedies.REPEATED)
 
 
-def _check_times(labels: pd.Index, layout: Layout) -> None:
+def _check_times(labels: pd.Index, timeline: Timeline) -> None:
     """Dates that can be read in several ways pass if one reading is regular."""
     errors = []
     for times in readings(labels):
         try:
-            return _check_steps(times, layout, written=not isinstance(labels, TIME_INDEXES))
+            return _check_steps(times, timeline, written=not isinstance(labels, TIME_INDEXES))
         except ValueError as error:
             steps = np.abs(np.diff(times.asi8))
             errors.append((len(np.unique(steps)), error))
@@ -139,30 +141,30 @@ def _check_times(labels: pd.Index, layout: Layout) -> None:
         raise min(errors, key=lambda each: each[0])[1]
 
 
-def _refuse(fault: str, times: Any, t: int, layout: Layout, remedy: str) -> None:
+def _refuse(fault: str, times: Any, t: int, timeline: Timeline, remedy: str) -> None:
     raise ValueError(
-        f"The time index {fault}: {layout.locate(t)} follows {shown(times[t - 1])}. Rows are read "
-        f"as consecutive, equal steps. {remedy}"
+        f"The time index {fault}: {timeline.locate(t)} follows {shown(times[t - 1])}. Rows are "
+        f"read as consecutive, equal steps. {remedy}"
     )
 
 
-def _check_steps(times: Any, layout: Layout, written: bool) -> None:
+def _check_steps(times: Any, timeline: Timeline, written: bool) -> None:
     if times.hasnans:
-        place = layout.locate(int(np.argmax(times.isna())))
+        place = timeline.locate(int(np.argmax(times.isna())))
         raise ValueError(f"The time index has no time at {place}. Fill it in, or drop the row.")
-    if (found := _fault(times, layout)) is None:
+    if (found := _fault(times, timeline)) is None:
         return
     fault, t, remedy = found
     if remedy == remedies.UNSORTED:  # say now what would be wrong next
-        sequence = np.repeat(np.arange(len(layout.ends)), layout.lengths)
-        further = _fault(times[np.lexsort((times.asi8, sequence))], layout)
+        sequence = np.repeat(np.arange(len(timeline.ends)), timeline.lengths)
+        further = _fault(times[np.lexsort((times.asi8, sequence))], timeline)
         remedy += "" if further is None else f" Once sorted, it {further[0]}. {further[2]}"
-    _refuse(fault, times, t, layout, remedies.WRITTEN * written + remedy)
+    _refuse(fault, times, t, timeline, remedies.WRITTEN * written + remedy)
 
 
-def _fault(times: Any, layout: Layout) -> tuple[str, int, str] | None:
+def _fault(times: Any, timeline: Timeline) -> tuple[str, int, str] | None:
     """What is wrong with the steps, the first row at which it is, and the remedy."""
-    inside = _inside(layout)
+    inside = _inside(timeline)
     steps = np.diff(times.asi8)[inside]
     if not steps.size or (steps.min() > 0 and _constant(steps)):
         return None
@@ -175,7 +177,7 @@ def _fault(times: Any, layout: Layout) -> tuple[str, int, str] | None:
         clocks = {"elapsed": steps}
         if isinstance(dates, pd.DatetimeIndex):
             clocks.update(_calendar_steps(dates, inside))
-            if any(map(_constant, clocks.values())) or _follow_a_rare_calendar(dates, layout):
+            if any(map(_constant, clocks.values())) or _follow_a_rare_calendar(dates, timeline):
                 return None
         # The clock that explains most steps points at the real gap, not at a short month.
         usual = {name: np.sort(clock)[(len(clock) - 1) // 2] for name, clock in clocks.items()}
@@ -207,15 +209,15 @@ def _calendar_steps(
         yield "months", months
 
 
-def _follow_a_rare_calendar(dates: pd.DatetimeIndex, layout: Layout) -> bool:
+def _follow_a_rare_calendar(dates: pd.DatetimeIndex, timeline: Timeline) -> bool:
     # Not pd.infer_freq, which overlooks some gaps. pandas builds these ranges a date at a time,
     # so a short head is tried first.
     def follows(part: pd.DatetimeIndex, calendar: str) -> bool:
         return bool((pd.date_range(part[0], periods=len(part), freq=calendar) == part).all())
 
-    bounds = list(zip(layout.starts, layout.ends, strict=True))
+    bounds = list(zip(timeline.starts, timeline.ends, strict=True))
     return any(
-        follows(dates[: min(layout.ends[0], 50)], calendar)
+        follows(dates[: min(timeline.ends[0], 50)], calendar)
         and all(follows(dates[start:end], calendar) for start, end in bounds)
         for calendar in _RARE_CALENDARS
     )

@@ -10,10 +10,20 @@ from typing import Any
 
 from bayeshsmm.engine.forward import IN_TAIL, OPENING
 from bayeshsmm.engine.jit import inline, loop
-from bayeshsmm.engine.layout import Floats, Layout
+from bayeshsmm.engine.layout import Floats
 from bayeshsmm.engine.simd import LANES, get, lane, load, put, splat, store, total
-from bayeshsmm.engine.tables import AGE, ENDS, LASTS, TAIL, Tables, group_at
-from bayeshsmm.engine.workspace import Linear, Trace
+from bayeshsmm.engine.tables import AGE, ENDS, LASTS, TAIL, Counts, Tables, group_at, row_of
+from bayeshsmm.engine.workspace import (
+    AFTER_ENTRY,
+    AFTER_LEAVE,
+    AFTER_OPENING,
+    AFTER_TAIL,
+    EMITTED,
+    OCCUPIED,
+    Linear,
+    Trace,
+    Workspace,
+)
 
 #: State probabilities are summed by distinct observation, or kept by time. BY_SUMS keeps them by
 #: time and finds them without subtraction, which is slower but accurate however small they are.
@@ -39,7 +49,8 @@ def _jump_back(
     linear: Linear, tables: Tables, trace: Trace, g: int, t: int, on_jump: Floats
 ) -> None:
     """From what follows a start at t + 1 to what follows an end at t."""
-    jump_back, after_entry, after_leave = linear.jump_back, trace.scalars[1], trace.scalars[2]
+    jump_back = linear.jump_back
+    after_entry, after_leave = trace.by_window[AFTER_ENTRY], trace.by_window[AFTER_LEAVE]
     W, A, width = linear.jump.shape[1], jump_back.shape[1], jump_back.shape[2]
     if linear.dense:
         for w in range(0, width, LANES):
@@ -60,19 +71,12 @@ def _jump_back(
 
 
 @loop
-def backward_markov(
-    layout: Layout,
-    tables: Tables,
-    linear: Linear,
-    trace: Trace,
-    n: int,
-    mode: int,
-    occupancy: Floats,
-    on_law: Floats,
-    on_jump: Floats,
-) -> float:
+def backward_markov(work: Workspace, n: int, mode: int, occupancy: Floats, slopes: Counts) -> float:
     """`backward` when every stay lasts one step."""
-    (S, U), after_entry, after_leave = linear.weight.shape, trace.scalars[1], trace.scalars[2]
+    layout, tables, _, linear, trace = work
+    on_law, on_jump = slopes
+    S, U = linear.weight.shape
+    after_entry, after_leave = trace.by_window[AFTER_ENTRY], trace.by_window[AFTER_LEAVE]
     begin = layout.ends[n - 1] if n else 0
     T, opening = layout.ends[n] - begin, len(linear.jump) + layout.opening[n]
     for t in range(T - 1, -1, -1):
@@ -87,10 +91,8 @@ def backward_markov(
         u = get(layout.row, begin + t)
         column = u if mode == BY_ROW else begin + t
         for i in range(S):
-            rest, at = (
-                get(after_leave, i) * get(linear.weight, i * U + u),
-                i * occupancy.shape[1] + column,
-            )
+            rest = get(after_leave, i) * get(linear.weight, i * U + u)
+            at = i * occupancy.shape[1] + column
             put(after_entry, i, rest)
             put(
                 occupancy,
@@ -122,10 +124,8 @@ def _later_ends(law: Floats, trace: Trace, w: int, block: int, steps: int, age: 
         first, second = splat(0.0), splat(0.0)
         for ahead in range(LANES, (far + 1 - block) * LANES, LANES):
             ends = load(ring, row + ((block * LANES + ahead) & mask))
-            first, second = (
-                first + ends * load(law, one + ahead),
-                second + ends * load(law, two + ahead),
-            )
+            first = first + ends * load(law, one + ahead)
+            second = second + ends * load(law, two + ahead)
         for j, at, ends in ((i, one, first), (i + 1, two, second)):
             beyond = leaving * get(law, R * W * L + at + age) if age >= 0 else 0.0
             put(trace.pending, (_LATER * W + w) * LANES + j, total(ends) + beyond)
@@ -140,10 +140,8 @@ def _count_later_ends(
     shares, row = (_SHARE * W + w) * LANES, w * ring.shape[1]
     if age >= 0:
         for i in range(steps):
-            at, leaving = (
-                (R * W + w) * L + get(trace.law_of, i) + age,
-                trace.exits[w, far & (mask // LANES)],
-            )
+            at = (R * W + w) * L + get(trace.law_of, i) + age
+            leaving = trace.exits[w, far & (mask // LANES)]
             put(on_law, at, get(on_law, at) + get(trace.pending, shares + i) * leaving)
     if far == block:
         return
@@ -197,35 +195,23 @@ def _spread_start(
 
 
 @loop
-def backward(
-    layout: Layout,
-    tables: Tables,
-    linear: Linear,
-    trace: Trace,
-    n: int,
-    mode: int,
-    occupancy: Floats,
-    on_law: Floats,
-    on_jump: Floats,
-) -> float:
+def backward(work: Workspace, n: int, mode: int, occupancy: Floats, slopes: Counts) -> float:
     """Add sequence `n` to `occupancy` and to the derivatives in `law` and `jump_back`.
 
     Returns the ratio of this pass's likelihood to that of the forward pass.
     """
-    law, ring, pending, exits, reach = (
-        linear.law,
-        trace.ring,
-        trace.pending,
-        trace.exits,
-        trace.reach,
-    )
+    layout, tables, _, linear, trace = work
+    on_law, on_jump = slopes
+    law, ring, pending = linear.law, trace.ring, trace.pending
+    exits, reach = trace.exits, trace.reach
     (_, R, W, L), (S, U) = law.shape, linear.weight.shape
     mask, chunks, state, group = len(trace.law_of) - 1, tables.chunks, layout.state, layout.group
     begin = layout.ends[n - 1] if n else 0
     T, opening = layout.ends[n] - begin, len(linear.jump) + layout.opening[n]
     last, blocks = (T - 1) // LANES, exits.shape[1] - 1
-    occupied, after_entry, after_leave = trace.scalars[0], trace.scalars[1], trace.scalars[2]
-    product, after_opening, after_tail = trace.scalars[3], trace.scalars[4], trace.scalars[5]
+    occupied, product = trace.by_window[OCCUPIED], trace.by_window[EMITTED]
+    after_entry, after_leave = trace.by_window[AFTER_ENTRY], trace.by_window[AFTER_LEAVE]
+    after_opening, after_tail = trace.by_window[AFTER_OPENING], trace.by_window[AFTER_TAIL]
     for w in range(W):
         occupied[w] *= trace.inverse[last]
         reach[w], after_leave[w] = last, 0.0
@@ -285,9 +271,9 @@ def backward(
                 mass, following = get(trace.carried, 2 * (block * W + w) + kind), 0.0
                 if mass > 0.0:
                     if kind == OPENING:
-                        at = ((ENDS * R + opening) * W + w) * L + AGE + t0
+                        at = row_of(law, ENDS, opening, w) + AGE + t0
                     else:
-                        at = ((ENDS * R + g) * W + w) * L + L - TAIL
+                        at = row_of(law, ENDS, g, w) + L - TAIL
                     if kind == OPENING and block < min(last, chunks - 1):
                         beyond = product[w] * after_opening[w]
                     else:

@@ -9,15 +9,14 @@ With `floor = 0` underflow rounds down.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from bayeshsmm.engine.jit import inline, loop
-from bayeshsmm.engine.layout import Floats, Layout
+from bayeshsmm.engine.layout import Floats
 from bayeshsmm.engine.logs import NEVER
-from bayeshsmm.engine.pruning import Bounds
 from bayeshsmm.engine.simd import LANES, get, larger, largest, load, put, splat, store, total
-from bayeshsmm.engine.tables import AGE, LASTS, TAIL, Tables, group_at
-from bayeshsmm.engine.workspace import Linear, Trace
+from bayeshsmm.engine.tables import AGE, LASTS, TAIL, Tables, group_at, row_of
+from bayeshsmm.engine.workspace import EMITTED, OCCUPIED, TAIL_BOUND, Linear, Trace, Workspace
 
 #: Covers what underflow (1e-308) can lose once it is divided by the smallest scale.
 FLOOR, _SMALLEST_SCALE = 1e-190, 1e-100
@@ -61,154 +60,168 @@ def _jump(linear: Linear, tables: Tables, trace: Trace, g: int, now: int, into: 
             put(entry, at, get(entry, at) + moved)
 
 
-@inline
-def _age_window(
-    tables: Tables,
-    linear: Linear,
-    bounds: Bounds,
-    trace: Trace,
-    w: int,
-    block: int,
-    opening: int,
-    g: int,
-    slots: tuple[int, int],
-    floor: float,
-    negligible: float,
-) -> tuple[float, float]:
-    """Bring one window to the end of a block. Returns its largest mass and what floors added."""
-    law, ring, mask, chunks = linear.law, trace.ring, len(trace.law_of) - 1, tables.chunks
-    _, R, W, L = law.shape
-    here, after = slots[0] * W + w, slots[1] * W + w
-    t0, last, row = block * LANES, chunks * LANES, w * ring.shape[1]
-    product = get(trace.scalars, 2 * trace.scalars.shape[1] + w)
-    store(ring, row + (t0 & mask), load(trace.pending, (YOUNG * W + w) * LANES))
-    first = get(trace.oldest, here)
-    first_stay, tail = (
-        get(trace.carried, 2 * here + OPENING),
-        get(trace.carried, 2 * here + IN_TAIL),
-    )
-    has_first_stay, has_tail = first_stay > 0.0, tail > 0.0
-    first_stay *= product
-    tail *= product * get(law, ((LASTS * R + g) * W + w) * L + L - TAIL + LANES)
-    if block - first == chunks - 1:
-        factor, slot = product if first < block else 1.0, first * LANES & mask
-        at = (LASTS * R * W + w) * L + AGE + t0 + LANES
-        for j in range(slot, slot + LANES):
-            tail += get(ring, row + j) * factor * get(law, at + get(trace.law_of, j))
-        has_tail, first = True, first + 1
-    if has_first_stay and block == chunks - 1:
-        tail += first_stay * law[LASTS, opening, w, AGE + last]
-        has_tail, has_first_stay, first_stay = True, False, 0.0
+class _Block(NamedTuple):
+    """The eight steps in hand."""
 
+    number: int
+    group: int  #: that of its first step
+    opening: int  #: the law of the sequence's first stay
+    here: int  #: its row in `Trace.oldest` and `Trace.carried`
+    after: int  #: that of the next block
+
+
+@inline
+def _starts_of(trace: Trace, w: int, block: int) -> int:
+    """Where in the ring a window keeps the masses of a block's eight starts."""
+    return w * trace.ring.shape[1] + (block * LANES & (len(trace.law_of) - 1))
+
+
+@inline
+def _cell(trace: Trace, row: int, w: int) -> int:
+    """The flat position of a window in `Trace.oldest`, and half that in `Trace.carried`."""
+    return row * trace.oldest.shape[1] + w
+
+
+@inline
+def _open_block(law: Floats, tables: Tables, trace: Trace, part: int, block: _Block) -> None:
+    """What the stays that began before a block add to each of its steps."""
+    (_, _, W, L), t0 = law.shape, block.number * LANES
+    for w in range(W):
+        cell = _cell(trace, block.here, w)
+        first = get(trace.oldest, cell) * LANES
+        ends = _ends_of_old_starts(law, trace, w, first, t0, row_of(law, part, 0, w) + AGE + t0)
+        in_tail = load(law, row_of(law, part, block.group, w) + L - TAIL)
+        ends = ends + get(trace.carried, 2 * cell + IN_TAIL) * in_tail
+        if block.number < tables.chunks:
+            first_stay = load(law, row_of(law, part, block.opening, w) + AGE + t0)
+            ends = ends + get(trace.carried, 2 * cell + OPENING) * first_stay
+        store(trace.pending, (part * W + w) * LANES, ends)
+        store(trace.pending, (YOUNG * W + w) * LANES, splat(0.0))
+        trace.by_window[EMITTED, w] = 1.0
+
+
+@inline
+def _retired(law: Floats, trace: Trace, w: int, first: int, block: _Block) -> float:
+    """The mass with which the starts of the block `first` reach the tail at the end of this one."""
+    at, mass = row_of(law, LASTS, 0, w) + AGE + (block.number + 1) * LANES, 0.0
+    slot = first * LANES & (len(trace.law_of) - 1)
+    for j in range(LANES):
+        lasting = get(law, at + get(trace.law_of, slot + j))
+        mass += get(trace.ring, _starts_of(trace, w, first) + j) * lasting
+    return mass
+
+
+@inline
+def _emit_and_prune(
+    linear: Linear, trace: Trace, w: int, first: int, block: int, lowest: float, negligible: float
+) -> tuple[int, float, float, float]:
+    """Apply a block's emissions to the starts before it, and drop those that no longer matter.
+
+    Returns the first block left, the threshold, the largest mass and what the floor added.
+    """
     heaviest, best, raised = splat(0.0), splat(0.0), splat(0.0)
-    lowest, newest = floor * _MASS_FLOOR, (w + 1) * last - (block + 1) * LANES
+    emitted = trace.by_window[EMITTED, w]
+    newest = (w + 1) * linear.at_most.shape[1] - (block + 1) * LANES
     for chunk in range(first, block + 1):
-        at = row + (chunk * LANES & mask)
-        mass = load(ring, at) * (product if chunk < block else 1.0)
+        at = _starts_of(trace, w, chunk)
+        mass = load(trace.ring, at) * (emitted if chunk < block else 1.0)
         # No ordinary stay starts at time 0: that one is the first stay.
         floors = splat(lowest) if chunk else lowest - lowest * load(trace.unit, LANES - 1)
         kept = larger(mass, floors)
-        store(ring, at, kept)
+        store(trace.ring, at, kept)
         raised, heaviest = raised + (kept - mass), larger(heaviest, kept)
         best = larger(best, kept * load(linear.at_least, newest + chunk * LANES))
     threshold = negligible * largest(best)
     threshold = threshold if threshold > 1e-300 else 0.0
     while first <= block:
         bound = load(linear.at_most, newest + first * LANES)
-        mass = load(ring, row + (first * LANES & mask))
+        mass = load(trace.ring, _starts_of(trace, w, first))
         if not largest(mass * bound) < threshold and largest(bound) > 0.0:
             break
         first += 1
-
-    added = total(raised)
-    if has_first_stay:
-        factor = bounds.opening[opening - len(linear.jump), w] + bounds.at_most[w, t0 + LANES]
-        ended = tables.log_law[LASTS, opening, w, AGE + t0 + LANES] == NEVER
-        added += max(lowest - first_stay, 0.0)
-        first_stay = max(first_stay, lowest)
-        if ended or first_stay * math.exp(max(factor, -690.0)) < threshold:
-            first_stay = 0.0
-    if has_tail and trace.scalars[1, w] > 0.0:
-        added += max(lowest - tail, 0.0)
-        tail = max(tail, lowest)
-        tail = 0.0 if tail * trace.scalars[1, w] < threshold else tail
-    put(trace.oldest, after, first)
-    put(trace.carried, 2 * after + OPENING, first_stay)
-    put(trace.carried, 2 * after + IN_TAIL, tail)
-    return max(largest(heaviest), first_stay, tail), added
+    return first, threshold, largest(heaviest), total(raised)
 
 
 @inline
-def _open_block(
-    linear: Linear,
-    tables: Tables,
-    trace: Trace,
-    part: int,
-    block: int,
-    here: int,
-    laws: tuple[int, int],
-) -> None:
-    """What the stays that began before a block add to each of its steps."""
-    law, t0, (opening, g) = linear.law, block * LANES, laws
-    _, R, W, L = law.shape
-    for w in range(W):
-        at, slot = (part * R * W + w) * L, here * W + w
-        first = get(trace.oldest, slot) * LANES
-        ends = _ends_of_old_starts(law, trace, w, first, t0, at + AGE + t0)
-        ends = ends + get(trace.carried, 2 * slot + IN_TAIL) * load(law, at + g * W * L + L - TAIL)
-        if block < tables.chunks:
-            first_stay = load(law, at + opening * W * L + AGE + t0)
-            ends = ends + get(trace.carried, 2 * slot + OPENING) * first_stay
-        store(trace.pending, (part * W + w) * LANES, ends)
-        store(trace.pending, (YOUNG * W + w) * LANES, splat(0.0))
-        trace.scalars[2, w] = 1.0
+def _close_block(
+    work: Workspace, w: int, block: _Block, lowest: float, negligible: float
+) -> tuple[float, float]:
+    """Bring one window to the end of a block. Returns its largest mass and what floors added."""
+    _, tables, bounds, linear, trace = work
+    law, (_, _, W, L), number = linear.law, linear.law.shape, block.number
+    here, after, age = _cell(trace, block.here, w), _cell(trace, block.after, w), number + 1
+    emitted, tail_bound = trace.by_window[EMITTED, w], trace.by_window[TAIL_BOUND, w]
+    store(trace.ring, _starts_of(trace, w, number), load(trace.pending, (YOUNG * W + w) * LANES))
+    first, first_stay = get(trace.oldest, here), get(trace.carried, 2 * here + OPENING)
+    tail = get(trace.carried, 2 * here + IN_TAIL)
+    has_first_stay, has_tail = first_stay > 0.0, tail > 0.0
+    first_stay *= emitted
+    tail *= emitted * get(law, row_of(law, LASTS, block.group, w) + L - TAIL + LANES)
+    if age - first == tables.chunks:
+        tail += _retired(law, trace, w, first, block) * (emitted if first < number else 1.0)
+        has_tail, first = True, first + 1
+    if has_first_stay and age == tables.chunks:
+        tail += first_stay * law[LASTS, block.opening, w, AGE + age * LANES]
+        has_tail, has_first_stay, first_stay = True, False, 0.0
+
+    first, threshold, heaviest, added = _emit_and_prune(
+        linear, trace, w, first, number, lowest, negligible
+    )
+    if has_first_stay:
+        bound = bounds.opening[block.opening - len(linear.jump), w] + bounds.at_most[w, age * LANES]
+        ended = tables.log_law[LASTS, block.opening, w, AGE + age * LANES] == NEVER
+        added, first_stay = added + max(lowest - first_stay, 0.0), max(first_stay, lowest)
+        if ended or first_stay * math.exp(max(bound, -690.0)) < threshold:
+            first_stay = 0.0
+    if has_tail and tail_bound > 0.0:
+        added, tail = added + max(lowest - tail, 0.0), max(tail, lowest)
+        tail = 0.0 if tail * tail_bound < threshold else tail
+    put(trace.oldest, after, first)
+    put(trace.carried, 2 * after + OPENING, first_stay)
+    put(trace.carried, 2 * after + IN_TAIL, tail)
+    return max(heaviest, first_stay, tail), added
+
+
+@inline
+def _join(trace: Trace, at: int, mass: float, share: Any, weight: float) -> None:
+    """Add a new start to one vector of `Trace.pending`, and apply the step's emission."""
+    store(trace.pending, at, (load(trace.pending, at) + mass * share) * weight)
 
 
 @loop
 def forward(
-    layout: Layout,
-    tables: Tables,
-    linear: Linear,
-    bounds: Bounds,
-    trace: Trace,
-    n: int,
-    floor: float,
-    negligible: float,
-    filtered: Floats,
-    running: Floats,
+    work: Workspace, n: int, floor: float, negligible: float, filtered: Floats, running: Floats
 ) -> tuple[float, bool]:
     """The log-likelihood of sequence `n` (NaN if out of range) and whether a floor was used.
 
     Unless they are empty, fills `filtered` [T, S] and `running` [T], the log-likelihood so far.
     """
-    law, entry, leave, pending, ring = (
-        linear.law,
-        trace.entry,
-        trace.leave,
-        trace.pending,
-        trace.ring,
-    )
+    layout, tables, bounds, linear, trace = work
+    law, entry, leave, pending = linear.law, trace.entry, trace.leave, trace.pending
     group, state, weights = layout.group, layout.state, linear.weight
-    (_, R, W, L), (S, U) = law.shape, weights.shape
+    (_, _, W, L), (S, U) = law.shape, weights.shape
     mask, markov = len(trace.law_of) - 1, linear.markov
     begin = layout.ends[n - 1] if n else 0
     T, opening = layout.ends[n] - begin, len(linear.jump) + layout.opening[n]
     keep, filtering = len(trace.inverse) > 1, len(filtered) > 0
     stride = LANES * S if len(entry) > (LANES + 1) * S + LANES else 0
-    staying, product = trace.scalars[0], trace.scalars[2]
+    staying, product = trace.by_window[OCCUPIED], trace.by_window[EMITTED]
     for w in range(W):
         trace.oldest[0, w], trace.carried[0, w, OPENING], trace.carried[0, w, IN_TAIL] = 0, 1, 0
         entry[state[w]] = law[LASTS, opening, w, AGE] if markov else 0.0
         if not markov:
             any_tail = bounds.at_most[w, tables.ages] > NEVER
-            trace.scalars[1, w] = math.exp(max(bounds.tail[w], -690.0)) if any_tail else 0.0
+            trace.by_window[TAIL_BOUND, w] = (
+                math.exp(max(bounds.tail[w], -690.0)) if any_tail else 0.0
+            )
     loglik, scales, added, smallest = 0.0, 1.0, 0.0, 1.0
-    for block in range((T + LANES - 1) // LANES):
-        t0 = block * LANES
-        steps, here = min(LANES, T - t0), block if keep else 0
-        parts, g0 = 2 if filtering or t0 + steps == T else 1, group_at(group, begin + t0)
+    for number in range((T + LANES - 1) // LANES):
+        t0, here, after = number * LANES, number if keep else 0, number + 1 if keep else 0
+        block = _Block(number, group_at(group, begin + t0), opening, here, after)
+        steps = min(LANES, T - t0)
+        parts = 2 if filtering or t0 + steps == T else 1
         for part in range(0 if markov else parts):
-            _open_block(linear, tables, trace, part, block, here, (opening, g0))
+            _open_block(law, tables, trace, part, block)
         peaks = 0.0
         for i in range(steps):
             t, now, entered = t0 + i, here * LANES + i, here * stride + i * S
@@ -230,18 +243,11 @@ def forward(
                     ended = get(pending, lanes + i) + mass * get(law, at + w * L + i)
                     put(leave, now * W + w, ended * weight)
                     put(product, w, get(product, w) * weight)
-                    store(
-                        pending,
-                        lanes,
-                        (load(pending, lanes) + mass * load(law, at + w * L)) * weight,
-                    )
-                    young = YOUNG * W * LANES + lanes
-                    store(pending, young, (load(pending, young) + mass * newest) * weight)
+                    _join(trace, lanes, mass, load(law, at + w * L), weight)
+                    _join(trace, YOUNG * W * LANES + lanes, mass, newest, weight)
                     if parts == 2:
-                        lasts = load(pending, W * LANES + lanes) + mass * load(
-                            law, at + (R * W + w) * L
-                        )
-                        store(pending, W * LANES + lanes, lasts * weight)
+                        lasts = load(law, at + row_of(law, LASTS, 0, w))
+                        _join(trace, LASTS * W * LANES + lanes, mass, lasts, weight)
             if filtering or t == T - 1:
                 alive = 0.0
                 for w in range(W):
@@ -263,23 +269,11 @@ def forward(
                     return loglik, added > 0.0 or smallest < 1e17 * floor
             _jump(linear, tables, trace, group_at(group, begin + t + 1), now, entered + S)
 
-        after, arrived, scale = block + 1 if keep else 0, here * stride + LANES * S, 0.0
+        arrived, scale = here * stride + LANES * S, 0.0
         for j in range(S):
             scale = max(scale, get(entry, arrived + j))
         for w in range(0 if markov else W):
-            heaviest, raised = _age_window(
-                tables,
-                linear,
-                bounds,
-                trace,
-                w,
-                block,
-                opening,
-                g0,
-                (here, after),
-                floor,
-                negligible,
-            )
+            heaviest, raised = _close_block(work, w, block, floor * _MASS_FLOOR, negligible)
             scale, added = max(scale, heaviest), added + raised
         if not scale > _SMALLEST_SCALE:
             return math.nan, True
@@ -292,7 +286,7 @@ def forward(
         for w in range(0 if markov else W):
             for at in range(2 * (after * W + w), 2 * (after * W + w + 1)):
                 put(trace.carried, at, get(trace.carried, at) * inverse)
-            for chunk in range(get(trace.oldest, after * W + w), block + 1):
-                at = w * ring.shape[1] + (chunk * LANES & mask)
-                store(ring, at, load(ring, at) * inverse)
+            for chunk in range(get(trace.oldest, after * W + w), number + 1):
+                at = _starts_of(trace, w, chunk)
+                store(trace.ring, at, load(trace.ring, at) * inverse)
     return loglik, False

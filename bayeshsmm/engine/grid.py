@@ -6,22 +6,27 @@ The engine follows D lengths and closes the table with a geometric tail. There a
   mass. The likelihood is then exact unless the data put weight on the tail, which callers check.
 - Otherwise no stay can be seen to outlast the table. Only the tail's mass and mean matter, and
   both are found by quadrature over whole lengths.
+
+`grid_search` is the one policy. It runs in Python for a model, and compiled inside the PyTensor op.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from bayeshsmm.engine.jit import kernel, routine
 from bayeshsmm.engine.layout import Floats
-from bayeshsmm.engine.logs import NEVER
+from bayeshsmm.engine.logs import NEVER, log_add
 from bayeshsmm.engine.tables import stay_totals
 
 #: The most lengths, over all windows and groups, that a table may hold (about 160 bytes each).
-MOST_CELLS = 2**25
+MOST_CELLS, _PADDING = 2**25, 32
+#: The factor by which a table grows when the data put weight on its tail.
+GROWTH = 3
 _PROBES = np.unique(np.ceil(2 ** np.arange(0, 31, 0.25)))
 _SINGLE_STEPS, _NODES_PER_PANEL, _PANELS = 64, 12, 44
 _MIDPOINT_SERIES = (-1 / 24, 7 / 5760, -31 / 967_680, 127 / 154_828_800, -73 / 3_503_554_560)
@@ -29,6 +34,19 @@ _MIDPOINT_SERIES = (-1 / 24, 7 / 5760, -31 / 967_680, 127 / 154_828_800, -73 / 3
 
 class TableTooLong(ValueError):
     """A law needs a longer table than the limit allows."""
+
+
+class Limits(NamedTuple):
+    """What a table of stays must serve. Kernels take them all as floats."""
+
+    longest: float  #: the longest stay that the data allow
+    points: float  #: their number
+    #: The error in the log-likelihood that the closure may cause, if the data avoid the tail.
+    tolerance: float
+    at_least: float = 1  #: the fewest ages
+    at_most: float = math.inf  #: the most lengths
+    #: Whether the laws are known to have one mode, so that a bounding tail cannot miss another.
+    one_mode: float = True
 
 
 @dataclass(frozen=True)
@@ -43,11 +61,6 @@ class Grid:
     @property
     def ages(self) -> int:
         return len(self.lengths) - self.tail_weights.shape[2]
-
-
-def bounded_grid(windows: int, longest_stay: int) -> Grid:
-    """For laws that end at `longest_stay`."""
-    return Grid(np.arange(1.0, longest_stay + 1), np.empty((2, windows, 0)), exact=True)
 
 
 def geometric_grid(windows: int) -> Grid:
@@ -133,30 +146,33 @@ def _first_safe_probe(
 
 
 @kernel
-def probes_for(reach: int) -> Floats:
-    """The lengths at which a law is first looked at, to a little past `reach`."""
+def probes_for(limits: Limits) -> Floats:
+    """The lengths at which a law is first looked at, to a little past the longest."""
     count = 0
-    while count < len(_PROBES) and _PROBES[count] < reach:
+    while count < len(_PROBES) and _PROBES[count] < max(limits.longest, limits.at_least):
         count += 1
     return _PROBES[: count + 5].copy()
 
 
 @kernel
 def propose_grid(
-    probed: Floats, probes: Floats, log_limit: float, at_least: int, bounded_below: int, whole: int
+    probed: Floats, probes: Floats, limits: Limits, at_least: int
 ) -> tuple[Floats, Floats]:
     """A grid's lengths and tail weights, from log pmfs at the probes.
 
-    The tail is an upper bound, of one node, if that needs fewer than `bounded_below` lengths.
-    Otherwise it is the quadrature, after `whole` lengths.
+    The tail is an upper bound, of one node, if that can begin within the data, and otherwise the
+    quadrature. A grid that is past the limits has no tail, and only its last length.
     """
-    windows, first = probed.shape[1], 0
+    (groups, windows, _), first = probed.shape, 0
     while first < len(probes) and probes[first] <= at_least:
         first += 1
-    log_ratio = np.empty(windows)
+    log_ratio, log_limit = np.empty(windows), math.log(limits.tolerance / limits.points)
     safe = _first_safe_probe(probed, probes, first, log_limit, log_ratio)
-    bounded = safe >= 0 and probes[safe] <= bounded_below
-    ages, nodes = (int(probes[safe]) - 1, 1) if bounded else (max(whole, at_least), len(_OFFSETS))
+    bounded = safe >= 0 and probes[safe] <= limits.longest
+    ages = int(probes[safe]) - 1 if bounded else max(int(limits.longest), at_least)
+    nodes = 1 if bounded else len(_OFFSETS)
+    if ages + nodes > limits.at_most or groups * windows * (ages + _PADDING) > MOST_CELLS:
+        return np.full(1, float(ages)), np.empty((2, windows, 0))
     lengths, weights = np.empty(ages + nodes), np.empty((2, windows, nodes))
     for k in range(ages + nodes):
         lengths[k] = k + 1 if k < ages else ages + _OFFSETS[k - ages]
@@ -170,54 +186,76 @@ def propose_grid(
     return lengths, weights
 
 
+@routine
+def _first(array: Floats, count: int) -> Floats:
+    """A copy of the first entries along the last of three axes."""
+    kept = np.empty((array.shape[0], array.shape[1], count))
+    for g in range(array.shape[0]):
+        for w in range(array.shape[1]):
+            for k in range(count):
+                kept[g, w, k] = array[g, w, k]
+    return kept
+
+
 @kernel
-def holds_all_mass(table: Floats, tail_weights: Floats, allowed: float, every: int) -> bool:
-    """Whether the laws of every so many groups sum to 1. Sparse nodes can miss a law's bulk."""
-    allowed += 2e-14 * (table.shape[2] - tail_weights.shape[2])
-    for g in range(0, len(table), every):
-        for w in range(table.shape[1]):
-            if not abs(stay_totals(table, tail_weights, g, w)[0]) <= allowed:
-                return False
-    return True
+def verified(table: Floats, weights: Floats, limits: Limits) -> tuple[Floats, Floats]:
+    """Both without the nodes that add nothing; with none if a law does not sum to 1, as when
+    sparse nodes miss its bulk."""
+    (groups, windows, size), nodes = table.shape, weights.shape[2]
+    ages, needed = size - nodes, min(nodes, 2)
+    allowed = max(2 * limits.tolerance / limits.points, 1e-10 if nodes == 1 else 1e-12)
+    # Under a bounding tail, a few groups tell whether their kind of law has another mode.
+    for g in range(0, groups, groups // 4 + 1 if nodes == 1 else 1):
+        for w in range(windows):
+            whole, mass, overshoot = stay_totals(table, weights, g, w)
+            if not abs(whole) <= allowed + 2e-14 * ages:
+                return table, _first(weights, 0)
+            least = log_add(mass, overshoot) - 40
+            for m in range(needed, nodes):
+                if table[g, w, ages + m] + weights[1, w, m] > least:
+                    needed = max(needed, m + 1)
+    return _first(table, ages + needed), _first(weights, needed)
 
 
-def choose_grid(
-    log_pmf: Callable[[Floats], Floats],
-    *,
-    longest: int,
-    points: int,
-    tolerance: float,
-    at_least: int = 1,
-) -> Grid:
-    """A grid for the laws whose log pmfs, [G, W, lengths], the function gives.
+def grid_search(
+    log_pmf: Callable[..., Floats],
+    probes_for: Any = probes_for,
+    propose_grid: Any = propose_grid,
+    verified: Any = verified,
+) -> Callable[..., tuple[Floats, Floats, Floats]]:
+    """A function from `Limits` and the laws' parameters to lengths, their table and tail weights.
 
-    `longest` is the longest stay that the data allow and `points` their number. The closure moves
-    the log-likelihood by about `tolerance` at most, unless the data put weight on the tail: then
-    ask again with a larger `at_least`.
+    `log_pmf(lengths, params)` is [G, W, lengths]. A graph passes its own links to the kernels.
     """
-    probes, allowed = probes_for(max(longest, at_least)), tolerance / points
-    probed, longest, at_least = np.array(log_pmf(probes), order="C"), int(longest), int(at_least)
-    while True:
-        lengths, weights = propose_grid(
-            probed, probes, math.log(allowed), at_least, longest, longest
-        )
-        ages = len(lengths) - weights.shape[2]
-        check_table_size(len(probed), probed.shape[1], ages)
-        if weights.shape[2] == 1:
-            return Grid(lengths, weights, exact=False)
-        table = np.array(log_pmf(lengths), order="C")
-        if holds_all_mass(table, weights, max(allowed, 1e-12), 1):
-            break
-        at_least = 2 * ages
-    steps = table[..., ages:] + np.logaddexp(*_LOG_WEIGHTS)
-    matters = (steps > steps.max(-1, keepdims=True) - 40).any((0, 1))
-    used = max(2, np.flatnonzero(matters).max(initial=0) + 1)
-    return Grid(lengths[: ages + used], weights[..., :used].copy(), exact=True)
+
+    def search(limits: Limits, params: Any) -> tuple[Floats, Floats, Floats]:
+        probes, at_least = probes_for(limits), int(limits.at_least)
+        probed = log_pmf(probes, params)
+        while True:
+            lengths, weights = propose_grid(probed, probes, limits, at_least)
+            table, at_least = log_pmf(lengths, params), 2 * (len(lengths) - weights.shape[2])
+            if weights.shape[2] == 0 or (weights.shape[2] == 1 and limits.one_mode):
+                return lengths, table, weights
+            table, weights = verified(table, weights, limits)
+            if weights.shape[2]:
+                return lengths[: table.shape[2]], table, weights
+
+    return search
+
+
+def choose_grid(log_pmf: Callable[[Floats], Floats], limits: Limits) -> tuple[Floats, Grid]:
+    """The table of the laws whose log pmfs, [G, W, lengths], the function gives, and its grid."""
+    search = grid_search(lambda lengths, _: np.array(log_pmf(lengths), order="C"))
+    lengths, table, weights = search(Limits(*map(float, limits)), None)
+    if not weights.shape[2]:
+        check_table_size(len(table), table.shape[1], int(lengths[0]))
+        raise TableTooLong("These stays are far longer than the data.")
+    return table, Grid(lengths, weights, exact=weights.shape[2] > 1)
 
 
 def check_table_size(groups: int, windows: int, ages: int) -> None:
     """Refuse a table of stays that is past the limit, before anything is allocated."""
-    cells = groups * windows * (ages + 32)
+    cells = groups * windows * (ages + _PADDING)
     if cells > MOST_CELLS:
         rows = f" at each of {groups:,} distinct covariate rows" if groups > 1 else ""
         remedy = ", or round the covariates" if groups > 1 else ""

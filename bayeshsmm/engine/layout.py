@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Rows = NDArray[np.int32]
 
 #: How the first stay of a sequence is treated. UNDER_WAY is the stationary start given the first
 #: state, which has a law of its own. CENSORED is for fully observed chains only.
@@ -36,8 +37,8 @@ class Layout(NamedTuple):
     """Everything that does not depend on the parameters. Build it with `make_layout`."""
 
     ends: Ints  #: [n] where each sequence ends
-    row: NDArray[np.int32]  #: [T] each point's column of the [S, U] table of log emissions
-    group: NDArray[np.int32]  #: [T], or [1] when there is one group
+    row: Rows  #: [T] each point's column of the [S, U] table of log emissions
+    group: Rows  #: [T], or [1] when there is one group
     state: Ints  #: [W] ascending; every state has a window
     target: Ints  #: [W] the next state, or -1 throughout when laws go by state
     start: int

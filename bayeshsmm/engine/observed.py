@@ -1,4 +1,4 @@
-"""The likelihood and score of a fully observed chain, from a tally of its stays."""
+"""The likelihood and score of a fully observed chain, from counts of its stays."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from bayeshsmm.engine.tables import (
 _KIND = types.UniTuple(types.int64, 5)
 
 
-class Tally(NamedTuple):
+class StayCounts(NamedTuple):
     """The distinct kinds of stay in the data, one entry each."""
 
     law: Ints  #: the group at its first step; for a first stay, -1 - `Layout.opening`
@@ -36,12 +36,12 @@ class Tally(NamedTuple):
 
 
 @kernel
-def tally_stays(
+def counted_stays(
     path: Ints, layout: Layout, by_run: bool, drop_last: bool
-) -> tuple[Tally, Ints, Ints]:
+) -> tuple[StayCounts, Ints, Ints]:
     """Count the stays of a path in one pass. Without `by_run`, every step is a stay.
 
-    Also returns each stay's entry in the tally, and the first stay of each sequence.
+    Also returns each stay's entry in the counts, and the first stay of each sequence.
     """
     entries = Dict.empty(_KIND, types.int64)
     kinds, first_stays = np.empty(len(path), np.int64), np.empty(len(layout.ends), np.int64)
@@ -68,22 +68,22 @@ def tally_stays(
             columns[c, entry] = kind[c]
     for stay in range(stays):
         count[kinds[stay]] += 1.0
-    tally = Tally(columns[0], columns[1], columns[2], columns[3], columns[4], count)
-    return tally, kinds[:stays], first_stays
+    counted = StayCounts(columns[0], columns[1], columns[2], columns[3], columns[4], count)
+    return counted, kinds[:stays], first_stays
 
 
 @kernel
-def tally_score(
-    chain: Chain, tail_weights: Floats, layout: Layout, tally: Tally
+def score_of_stays(
+    chain: Chain, tail_weights: Floats, layout: Layout, counted: StayCounts
 ) -> tuple[Floats, Score]:
     """The log probability of each kind of stay, and the score of their weighted sum."""
     tables = build_tables(chain, tail_weights, layout)
     log_law, D, G = tables.log_law, tables.ages, len(tables.log_jump)
     counts = Counts(np.zeros(log_law.shape), np.zeros(tables.log_jump.shape))
-    terms, tail = np.full(len(tally.count), NEVER), log_law.shape[3] - TAIL
+    terms, tail = np.full(len(counted.count), NEVER), log_law.shape[3] - TAIL
     for r in range(len(terms)):
-        law = tally.law[r] if tally.law[r] >= 0 else G - 1 - tally.law[r]
-        i, age, following = tally.state[r], tally.length[r] - 1, tally.following[r]
+        law = counted.law[r] if counted.law[r] >= 0 else G - 1 - counted.law[r]
+        i, age, following = counted.state[r], counted.length[r] - 1, counted.following[r]
         part = LASTS if following < 0 else ENDS
         for counting in range(2):  # the total first, then each window's share of it
             for w in range(tables.first_window[i], tables.first_window[i + 1]):
@@ -91,13 +91,13 @@ def tally_score(
                 if following >= 0:
                     if not 0 <= a < tables.log_jump.shape[2]:
                         continue
-                    term += tables.log_jump[tally.entered[r], w, a]
+                    term += tables.log_jump[counted.entered[r], w, a]
                 if not counting:
                     terms[r] = log_add(terms[r], term)
                     continue
-                number = tally.count[r] * share(term, terms[r])
+                number = counted.count[r] * share(term, terms[r])
                 counts.law[part, law, w, AGE + min(age, D)] += number
                 counts.law[LASTS, law, w, tail + 1] += number * max(age - D, 0)
                 if following >= 0:
-                    counts.jump[tally.entered[r], w, a] += number
+                    counts.jump[counted.entered[r], w, a] += number
     return terms, pull_back(chain, tail_weights, layout, tables, counts)

@@ -1,4 +1,4 @@
-"""Whole passes over all sequences: the fast recursion, its self-check, and the fallback to logs.
+"""Whole passes: the blocked recursion, its self-check, and the plain pass where that fails.
 
 `log_emission` is [S, U] and C-contiguous; `tail_weights` come from the `Grid` of `chain.log_stay`.
 No kernel raises. An impossible sequence has log-likelihood -inf and adds nothing to the counts.
@@ -11,25 +11,30 @@ import numpy as np
 
 from bayeshsmm.engine.backward import BY_ROW, BY_SUMS, backward, backward_markov
 from bayeshsmm.engine.forward import FLOOR, forward
+from bayeshsmm.engine.hazards import (
+    MARGIN,
+    Forward,
+    Hazards,
+    from_the_start,
+    hazards_of,
+    laws_of,
+    retreat,
+)
 from bayeshsmm.engine.jit import inline, kernel, pasted, routine
-from bayeshsmm.engine.layout import Chain, Floats, Layout
+from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout, Rows
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
-from bayeshsmm.engine.logspace import log_backward, log_forward
-from bayeshsmm.engine.pruning import NEGLIGIBLE, Bounds
+from bayeshsmm.engine.pruning import NEGLIGIBLE
 from bayeshsmm.engine.pullback import Score, pull_back
 from bayeshsmm.engine.simd import LANES
-from bayeshsmm.engine.tables import Counts, Tables
+from bayeshsmm.engine.tables import Counts
 from bayeshsmm.engine.workspace import (
     FOR_BACKWARD,
     MESSAGES,
     NOTHING,
-    Linear,
-    Trace,
+    Workspace,
     carve,
     prepare,
 )
-
-_MARGIN = -math.log(NEGLIGIBLE)
 
 
 class Expectations(NamedTuple):
@@ -41,10 +46,10 @@ class Expectations(NamedTuple):
 class Filtered(NamedTuple):
     probabilities: Floats  #: [T, S] P(Z_t | y_<=t); zeros from where a sequence is impossible
     running: Floats  #: [T] the log-likelihood of a sequence up to and including t
-    # The rest are empty unless messages were asked for. They are scaled as in `LogTrace`.
-    entry: Floats
-    leave: Floats
-    shift: Floats
+    # The rest are empty unless messages were asked for. They are logs, less the sum of `shift`.
+    entry: Floats  #: [T, S] a stay starts at t, before its emission
+    leave: Floats  #: [T, W] a stay ends at t
+    shift: Floats  #: [T]
 
 
 @inline
@@ -59,45 +64,30 @@ def _span(layout: Layout, n: int) -> tuple[int, int]:
 
 
 @pasted
-def _forward_only(
-    layout: Layout,
-    tables: Tables,
-    linear: Linear,
-    bounds: Bounds,
-    trace: Trace,
-    n: int,
-    floor: float,
-    negligible: float,
-) -> tuple[float, bool]:
-    nothing = trace.scalars[:0]
-    return forward(
-        layout, tables, linear, bounds, trace, n, floor, negligible, nothing, nothing[:0].ravel()
-    )
+def _forward_only(work: Workspace, n: int, floor: float, negligible: float) -> tuple[float, bool]:
+    nothing = work.trace.by_window[:0]
+    return forward(work, n, floor, negligible, nothing, nothing.ravel())
+
+
+@pasted
+def _plain(work: Workspace) -> tuple[Hazards, Ints]:
+    layout, tables = work.layout, work.tables
+    return hazards_of(tables, layout.state), laws_of(layout, len(tables.log_jump))
 
 
 @pasted
 def _both_ways(
-    layout: Layout,
-    tables: Tables,
-    linear: Linear,
-    bounds: Bounds,
-    trace: Trace,
-    n: int,
-    mode: int,
-    negligible: float,
-    occupancy: Floats,
-    slopes: Counts,
+    work: Workspace, n: int, mode: int, negligible: float, occupancy: Floats, slopes: Counts
 ) -> float:
     """The log-likelihood of one sequence, or NaN if the two directions disagree."""
-    value = _forward_only(layout, tables, linear, bounds, trace, n, FLOOR, negligible)[0]
+    value = _forward_only(work, n, FLOOR, negligible)[0]
     if not math.isfinite(value):
         return math.nan
-    on_law, on_jump = slopes
-    if linear.markov:
-        ratio = backward_markov(layout, tables, linear, trace, n, mode, occupancy, on_law, on_jump)
+    if work.linear.markov:
+        ratio = backward_markov(work, n, mode, occupancy, slopes)
     else:
-        ratio = backward(layout, tables, linear, trace, n, mode, occupancy, on_law, on_jump)
-    begin, end = _span(layout, n)
+        ratio = backward(work, n, mode, occupancy, slopes)
+    begin, end = _span(work.layout, n)
     return value if _agree(ratio, 1.0, end - begin) else math.nan
 
 
@@ -106,19 +96,44 @@ def log_likelihood(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout
 ) -> Floats:
     """The log-likelihood of each sequence, in memory that does not grow with its length."""
-    tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, np.int64(NOTHING), np.empty(0)
-    )
+    work = prepare(log_emission, chain, tail_weights, layout, np.int64(NOTHING), np.empty(0))
     loglik = np.empty(len(layout.ends))
     for n in range(len(loglik)):
-        upper, floored = _forward_only(layout, tables, linear, bounds, trace, n, FLOOR, NEGLIGIBLE)
+        upper, floored = _forward_only(work, n, FLOOR, NEGLIGIBLE)
         lower = upper
         if floored:
-            lower = _forward_only(layout, tables, linear, bounds, trace, n, 0.0, NEGLIGIBLE)[0]
-        if not _agree(upper, lower, abs(upper)):
-            lower = log_forward(log_emission, layout, tables, bounds, n, _MARGIN).shift.sum()
-        loglik[n] = lower
+            lower = _forward_only(work, n, 0.0, NEGLIGIBLE)[0]
+        loglik[n] = lower if _agree(upper, lower, abs(upper)) else math.nan
+    if math.isnan(loglik.sum()):
+        hazards, laws = _plain(work)
+        for n in range(len(loglik)):
+            if math.isnan(loglik[n]):
+                at = slice(*_span(layout, n))
+                plain = from_the_start(hazards, laws[at], log_emission, layout.row[at], MARGIN)
+                loglik[n] = plain.shift.sum()
     return loglik
+
+
+@pasted
+def _plain_expectations(
+    work: Workspace, log_emission: Floats, mode: int, out: tuple[Floats, Floats, Counts]
+) -> None:
+    """Add the sequences whose `loglik` is NaN, to it, the occupancy and the counts."""
+    (hazards, laws), (loglik, occupancy, counts), layout = _plain(work), out, work.layout
+    for n in range(len(loglik)):
+        if not math.isnan(loglik[n]):
+            continue
+        begin, end = _span(layout, n)
+        rows = layout.row[begin:end]
+        plain = from_the_start(hazards, laws[begin:end], log_emission, rows, MARGIN)
+        loglik[n] = plain.shift.sum()
+        if loglik[n] == NEVER:
+            continue
+        without = retreat(hazards, laws[begin:end], log_emission, rows, plain, counts).without
+        for t in range(len(rows)):
+            for i in range(len(log_emission)):
+                joint = without[t, i] + (cleaned(log_emission[i, rows[t]]) - plain.shift[t])
+                occupancy[i, rows[t] if mode == BY_ROW else begin + t] += share(joint, 0.0)
 
 
 @kernel
@@ -137,10 +152,8 @@ def expectations(
     """
     size = len(log_emission) * (log_emission.shape[1] if mode == BY_ROW else len(layout.row))
     sums, scratch = carve(scratch, size)
-    tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), scratch
-    )
-    S = len(log_emission)
+    work = prepare(log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), scratch)
+    S, tables, linear = len(log_emission), work.tables, work.linear
     occupancy, loglik = sums.reshape(S, size // S), np.zeros(len(layout.ends))
     while True:
         # A sequence that fails its check has spoilt the sums, so the others are run again.
@@ -148,9 +161,7 @@ def expectations(
         slopes, spoilt = Counts(np.zeros(linear.law.shape), np.zeros(linear.jump_back.shape)), False
         for n in range(len(loglik)):
             if not math.isnan(loglik[n]):
-                loglik[n] = _both_ways(
-                    layout, tables, linear, bounds, trace, n, mode, NEGLIGIBLE, occupancy, slopes
-                )
+                loglik[n] = _both_ways(work, n, mode, NEGLIGIBLE, occupancy, slopes)
                 spoilt = spoilt or math.isnan(loglik[n])
         if not spoilt:
             break
@@ -164,27 +175,14 @@ def expectations(
             for a in range(A):
                 if linear.jump[g, w, a] > 0.0:
                     counts.jump[g, w, a] = slopes.jump[g, a, w] * linear.jump[g, w, a]
-    for n in range(len(loglik)):
-        if not math.isnan(loglik[n]):
-            continue
-        logs = log_forward(log_emission, layout, tables, bounds, n, _MARGIN)
-        loglik[n] = logs.shift.sum()
-        if loglik[n] == NEVER:
-            continue
-        without = log_backward(log_emission, layout, tables, logs, n, counts)
-        begin, end = _span(layout, n)
-        for t in range(begin, end):
-            u = layout.row[t]
-            for i in range(S):
-                joint = without[t - begin, i] + (
-                    cleaned(log_emission[i, u]) - logs.shift[t - begin]
-                )
-                occupancy[i, u if mode == BY_ROW else t] += share(joint, 0.0)
+    if math.isnan(loglik.sum()):
+        _plain_expectations(work, log_emission, mode, (loglik, occupancy, counts))
     return Expectations(loglik, occupancy, pull_back(chain, tail_weights, layout, tables, counts))
 
 
 @routine
-def _export_messages(layout: Layout, linear: Linear, trace: Trace, n: int, out: Filtered) -> None:
+def _export_messages(work: Workspace, n: int, out: Filtered) -> None:
+    layout, _, _, linear, trace = work
     (begin, end), S, W = _span(layout, n), out.entry.shape[1], out.leave.shape[1]
     for t in range(end - begin):
         rescaled = t % LANES == LANES - 1 or t == end - begin - 1
@@ -196,12 +194,30 @@ def _export_messages(layout: Layout, linear: Linear, trace: Trace, n: int, out: 
             out.leave[begin + t, w] = math.log(trace.leave[t * W + w] * inverse)
 
 
+@routine
+def _export_plain(
+    plain: Forward, log_emission: Floats, rows: Rows, begin: int, out: Filtered
+) -> None:
+    loglik = 0.0
+    for t in range(len(rows)):
+        loglik = out.running[begin + t] = loglik + plain.shift[t]
+        for i in range(len(log_emission)):
+            joint = plain.predicted[t, i] + cleaned(log_emission[i, rows[t]])
+            out.probabilities[begin + t, i] = min(share(joint, plain.shift[t]), 1.0)
+        if len(out.shift):
+            out.shift[begin + t] = plain.shift[t]
+            for i in range(len(log_emission)):
+                out.entry[begin + t, i] = plain.entry[t, i]
+            for w in range(out.leave.shape[1]):
+                out.leave[begin + t, w] = plain.leave[t + 1, w] if t + 1 < len(rows) else NEVER
+
+
 @kernel
 def filtering(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout, messages: bool
 ) -> Filtered:
     """Filtered probabilities, checked at every step, and on request the forward messages."""
-    tables, bounds, linear, trace = prepare(
+    work = prepare(
         log_emission, chain, tail_weights, layout, MESSAGES if messages else NOTHING, np.empty(0)
     )
     T, S, W = len(layout.row), len(log_emission), len(layout.state)
@@ -209,37 +225,27 @@ def filtering(
     out = Filtered(
         np.empty((T, S)), np.empty(T), np.empty((kept, S)), np.empty((kept, W)), np.empty(kept)
     )
-    filtered, running = out.probabilities, out.running
+    filtered, running, failed = out.probabilities, out.running, []
     for n in range(len(layout.ends)):
         begin, end = _span(layout, n)
-        value, floored = forward(
-            layout, tables, linear, bounds, trace, n, FLOOR, NEGLIGIBLE, filtered, running
-        )
+        value, floored = forward(work, n, FLOOR, NEGLIGIBLE, filtered, running)
         sound = math.isfinite(value)
         if sound and floored:
             upper = running[begin:end].copy()
-            value = forward(
-                layout, tables, linear, bounds, trace, n, 0.0, NEGLIGIBLE, filtered, running
-            )[0]
+            value = forward(work, n, 0.0, NEGLIGIBLE, filtered, running)[0]
             sound = math.isfinite(value)
             for t in range(begin, end):
                 sound = sound and _agree(upper[t - begin], running[t], abs(running[t]))
-        if sound:
-            if messages:
-                _export_messages(layout, linear, trace, n, out)
-            continue
-        logs, value = log_forward(log_emission, layout, tables, bounds, n, _MARGIN), 0.0
-        for t in range(begin, end):
-            value += logs.shift[t - begin]
-            running[t] = value
-            for i in range(S):
-                filtered[t, i] = logs.filtered[t - begin, i]
-            if messages:
-                out.shift[t] = logs.shift[t - begin]
-                for i in range(S):
-                    out.entry[t, i] = logs.entry[t - begin, i]
-                for w in range(W):
-                    out.leave[t, w] = logs.leave[t - begin, w]
+        if not sound:
+            failed.append(n)
+        elif messages:
+            _export_messages(work, n, out)
+    if failed:
+        hazards, laws = _plain(work)
+        for n in failed:
+            at = slice(*_span(layout, n))
+            plain = from_the_start(hazards, laws[at], log_emission, layout.row[at], MARGIN)
+            _export_plain(plain, log_emission, layout.row[at], at.start, out)
     return out
 
 
@@ -252,10 +258,8 @@ def leave_one_out(
     `allowed` [S, U] is the part of `log_emission` that stays when y_t is left out: 0, or -inf
     for the states that a known state excludes.
     """
-    tables, bounds, linear, trace = prepare(
-        log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), np.empty(0)
-    )
-    (S, U), T = log_emission.shape, len(layout.row)
+    work = prepare(log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), np.empty(0))
+    (S, U), T, tables, linear = log_emission.shape, len(layout.row), work.tables, work.linear
     # Leaving a point out can raise a path by this factor, so pruning and floors must allow for it.
     weakest = 1.0
     for i in range(S):
@@ -265,15 +269,12 @@ def leave_one_out(
     occupancy = np.zeros((S, T))
     slopes = Counts(np.zeros(linear.law.shape), np.zeros(linear.jump_back.shape))
     counts = Counts(slopes.law, np.zeros(tables.log_jump.shape))
+    hazards, laws = _plain(work)
     for n in range(len(layout.ends)):
         begin, end = _span(layout, n)
         if weakest > 1e-100:
-            upper = _forward_only(
-                layout, tables, linear, bounds, trace, n, FLOOR / weakest, negligible
-            )[0]
-            value = _both_ways(
-                layout, tables, linear, bounds, trace, n, BY_SUMS, negligible, occupancy, slopes
-            )
+            upper = _forward_only(work, n, FLOOR / weakest, negligible)[0]
+            value = _both_ways(work, n, BY_SUMS, negligible, occupancy, slopes)
             if _agree(upper, value, abs(value)):
                 for t in range(begin, end):
                     u, inverse = layout.row[t], 0.0
@@ -282,13 +283,14 @@ def leave_one_out(
                             inverse += occupancy[i, t] / linear.weight[i, u]
                     pointwise[t] = linear.peak[u] - math.log(inverse)
                 continue
-        logs = log_forward(log_emission, layout, tables, bounds, n, _MARGIN - math.log(weakest))
-        if logs.shift[-1] == NEVER:
+        rows, margin = layout.row[begin:end], MARGIN - math.log(weakest)
+        plain = from_the_start(hazards, laws[begin:end], log_emission, rows, margin)
+        if plain.shift[-1] == NEVER:
             continue
-        without = log_backward(log_emission, layout, tables, logs, n, counts)
-        for t in range(begin, end):
+        without = retreat(hazards, laws[begin:end], log_emission, rows, plain, counts).without
+        for t in range(len(rows)):
             rest = NEVER
             for i in range(S):
-                rest = log_add(rest, without[t - begin, i] + allowed[i, layout.row[t]])
-            pointwise[t] = logs.shift[t - begin] - rest
+                rest = log_add(rest, without[t, i] + allowed[i, rows[t]])
+            pointwise[begin + t] = plain.shift[t] - rest
     return pointwise

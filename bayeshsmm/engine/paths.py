@@ -7,7 +7,6 @@ import numpy as np
 from bayeshsmm.engine.jit import inline, kernel, loop
 from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, share
-from bayeshsmm.engine.logspace import law_of_start
 from bayeshsmm.engine.passes import Filtered
 from bayeshsmm.engine.tables import (
     AGE,
@@ -16,6 +15,7 @@ from bayeshsmm.engine.tables import (
     Tables,
     build_tables,
     group_at,
+    law_of_start,
     log_law_at,
     tail_rates,
 )

@@ -11,10 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from bayeshsmm.engine.jit import inline
+from bayeshsmm.engine.jit import check_position, inline
 
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
@@ -38,9 +37,8 @@ class _VectorModel(models.PrimitiveModel):
 
 def _element(context: Any, builder: Any, signature: Any, args: Any, count: int = 1) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
-    if context.enable_boundscheck:
-        for position in (args[1], builder.add(args[1], args[1].type(count - 1))):
-            cgutils.do_boundscheck(context, builder, position, array.nitems)
+    for position in (args[1], builder.add(args[1], args[1].type(count - 1))):
+        check_position(context, builder, position, array.nitems)
     return builder.gep(array.data, [args[1]], inbounds=True)
 
 

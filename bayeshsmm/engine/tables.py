@@ -7,7 +7,16 @@ import numpy as np
 
 from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import inline, kernel, loop, routine
-from bayeshsmm.engine.layout import CENSORED, STATIONARY, UNDER_WAY, Chain, Floats, Ints, Layout
+from bayeshsmm.engine.layout import (
+    CENSORED,
+    STATIONARY,
+    UNDER_WAY,
+    Chain,
+    Floats,
+    Ints,
+    Layout,
+    Rows,
+)
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, power
 from bayeshsmm.engine.simd import (
     LANES,
@@ -65,8 +74,23 @@ def log_law_at(log_law: Floats, ages: int, part: int, law: int, w: int, age: int
 
 
 @inline
-def group_at(group: np.ndarray, t: int) -> int:
+def group_at(group: Rows, t: int) -> int:
     return get(group, t) if len(group) > 1 else 0
+
+
+@inline
+def law_of_start(layout: Layout, tables: Tables, n: int, begin: int, start: int) -> int:
+    """Which law the stay has that starts `start` steps into sequence `n`."""
+    if start == 0:
+        return len(tables.log_jump) + layout.opening[n]
+    return group_at(layout.group, begin + start)
+
+
+@inline
+def row_of(law: Floats, part: int, which: int, w: int) -> int:
+    """The flat position at which one law of one window begins, in a table like `log_law`."""
+    _, laws, windows, width = law.shape
+    return ((part * laws + which) * windows + w) * width
 
 
 @loop
@@ -100,9 +124,7 @@ def is_absorbing(log_transition: Floats, g: int, i: int) -> bool:
 def _complete(log_law: Floats, law: int, w: int, D: int, ending: float, going_on: float) -> None:
     """Fill in a law whose pmf below age D and survival at D are set."""
     tail = log_law.shape[3] - TAIL
-    _, R, W, L = log_law.shape
-    ends, age = (law * W + w) * L + AGE, D
-    lasts = ends + R * W * L
+    ends, lasts, age = row_of(log_law, ENDS, law, w) + AGE, row_of(log_law, LASTS, law, w) + AGE, D
     # In logs only while the sum is out of range.
     while age > 0 and (age % LANES or not -600.0 < get(log_law, lasts + age) < 600.0):
         age -= 1

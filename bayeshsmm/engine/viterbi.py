@@ -7,7 +7,6 @@ import numpy as np
 from bayeshsmm.engine.jit import inline, kernel, loop
 from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add
-from bayeshsmm.engine.logspace import law_of_start
 from bayeshsmm.engine.pruning import Bounds, pruning_bounds
 from bayeshsmm.engine.simd import LANES, get, larger, load, put, splat, store
 from bayeshsmm.engine.tables import (
@@ -18,6 +17,7 @@ from bayeshsmm.engine.tables import (
     build_tables,
     group_at,
     is_markov,
+    law_of_start,
     log_law_at,
     tail_rates,
 )

@@ -19,6 +19,9 @@ np.empty(31 * 2**20, np.uint8)
 
 #: What a forward pass keeps: nothing, what the backward pass needs, or all its messages.
 NOTHING, FOR_BACKWARD, MESSAGES = 0, 1, 2
+#: The rows of `Trace.by_window`: the mass in each window, the product of this block's emissions,
+#: the pruning bound of the tail, and the probability of the rest of the data in four cases.
+OCCUPIED, EMITTED, TAIL_BOUND, AFTER_ENTRY, AFTER_LEAVE, AFTER_OPENING, AFTER_TAIL = range(7)
 
 
 class Linear(NamedTuple):
@@ -37,9 +40,7 @@ class Linear(NamedTuple):
 class Trace(NamedTuple):
     """What the forward pass over one sequence leaves for the backward pass."""
 
-    entry: (
-        Floats  #: [T * S] a stay starts; one block of them if only a Markov chain's ends are needed
-    )
+    entry: Floats  #: [T * S] a stay starts; one block of them if a Markov chain's are not needed
     leave: Floats  #: [T * W] a stay ends
     inverse: Floats  #: [blocks] the factor by which everything was rescaled after each block
     oldest: Ints  #: [blocks, W] the first block whose starts still matter
@@ -49,10 +50,20 @@ class Trace(NamedTuple):
     ring: Floats
     law_of: Ints  #: the same ring: where the law of each start lies in the table
     pending: Floats  #: [3, W, LANES]
-    scalars: Floats  #: [6, W padded]
+    by_window: Floats  #: [7, W padded], in the rows named above
     exits: Floats  #: [W, ring / LANES]
     reach: Ints  #: [W]
     unit: Floats  #: a one between seven zeros on each side
+
+
+class Workspace(NamedTuple):
+    """All that the blocked passes read and write."""
+
+    layout: Layout
+    tables: Tables
+    bounds: Bounds
+    linear: Linear
+    trace: Trace
 
 
 @loop
@@ -147,7 +158,7 @@ def new_trace(layout: Layout, tables: Tables, keep: bool, entries: bool, scratch
         np.zeros((W, ring + LANES)),
         np.zeros(ring, np.int64),
         np.zeros((3, W, LANES)),
-        np.zeros((6, padded(W))),
+        np.zeros((7, padded(W))),
         np.zeros((W, ring // LANES)),
         np.zeros(W, np.int64),
         unit,
@@ -162,10 +173,11 @@ def prepare(
     layout: Layout,
     keep: int,
     scratch: Floats,
-) -> tuple[Tables, Bounds, Linear, Trace]:
+) -> Workspace:
     tables = build_tables(chain, tail_weights, layout)
     bounds = pruning_bounds(tables)
     linear = linearise(log_emission, tables, bounds, scratch)
     rest = scratch[linear.weight.size + len(linear.peak) :]
     entries = keep == MESSAGES or not linear.markov
-    return tables, bounds, linear, new_trace(layout, tables, keep > NOTHING, entries, rest)
+    trace = new_trace(layout, tables, keep > NOTHING, entries, rest)
+    return Workspace(layout, tables, bounds, linear, trace)

@@ -15,20 +15,4 @@ from bayeshsmm.families.emission import Emission
 from bayeshsmm.families.family import Family
 from bayeshsmm.families.namespace import NUMPY
 from bayeshsmm.families.sojourn import Sojourn
-
-__all__ = [
-    "NUMPY",
-    "Angle",
-    "Constraint",
-    "Count",
-    "Covariance",
-    "Emission",
-    "Family",
-    "Positive",
-    "Probability",
-    "Real",
-    "Simplex",
-    "Sojourn",
-    "emission",
-    "sojourn",
-]
+from bayeshsmm.families.wrapper import Wrapper

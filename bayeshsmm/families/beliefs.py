@@ -10,21 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.basics import Array, Numbers
+from bayeshsmm.families.namespace import Namespace
 
-Relative = Callable[[Namespace, Mapping[str, Array]], tuple[Array, Array]]
+Relative = Callable[[Namespace, Mapping[str, Array]], tuple[Numbers, Numbers]]
 
 
 class Belief(NamedTuple):
     """Where a parameter is expected on its link scale."""
 
-    centre: Array
-    spread: Array
+    centre: Numbers
+    spread: Numbers
     #: The prior is normal there, unless this names another law; an intercept's always is.
     law: str | None = None
     #: The scale of that law, and the shape of an inverse gamma.
-    scale: Array = 1.0
-    shape: Array = 1.5
+    scale: Numbers = 1.0
+    shape: Numbers = 1.5
     #: From the law's other parameters to a shift and a factor. The belief is then about
     #: (link - shift) / factor.
     relative: Relative | None = None
@@ -33,11 +34,11 @@ class Belief(NamedTuple):
 class Scales(NamedTuple):
     """Of a column of observations, or of the log of a stay."""
 
-    centre: Array
-    spread: Array
-    largest: Array = np.inf
+    centre: Numbers
+    spread: Numbers
+    largest: Numbers = np.inf
     #: The least noise that successive values show.
-    noise: Array = 0.0
+    noise: Numbers = 0.0
 
     @classmethod
     def of_stays(cls, longest: int) -> "Scales":

@@ -3,26 +3,47 @@
 Each has a link to the real line. Scores, covariate effects and Wald intervals are on that scale.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from scipy import special
 
+from bayeshsmm.basics import Array
 from bayeshsmm.families.beliefs import DefaultPrior
-from bayeshsmm.families.namespace import NUMPY, Array, Namespace
+from bayeshsmm.families.namespace import NUMPY, Namespace
 
 #: How far from 1 typed probabilities may sum. They are then normalised.
 SUM_TOLERANCE = 1e-6
 #: What a model holds for a parameter at infinity. Its law is then the limit to ten digits.
 INFINITE = 1e10
 
+Role = Literal["mean", "scale"]
+
 
 @dataclass(frozen=True)
 class Constraint:
-    #: The axes of one value, after those of states.
+    """What a family declares of one parameter.
+
+    Attributes
+    ----------
+    dims : tuple of str
+        The axes of one value, after those of states.
+    role : {"mean", "scale"}, optional
+        The mean orders the states and is forecast. The scale is watched for collapse.
+    unit : callable, optional
+        From the law's values to the error, on the link scale, of an estimate from one point.
+    prior : Belief or callable, optional
+        The default prior; see `beliefs`.
+    """
+
     dims: tuple[str, ...] = ()
+    role: Role | None = field(default=None, kw_only=True)
+    unit: Callable[[Mapping[str, Array]], Array] | None = field(default=None, kw_only=True)
     prior: DefaultPrior | None = field(default=None, kw_only=True)
+    zero: bool = field(default=False, kw_only=True)
+    at_infinity: str | None = field(default=None, kw_only=True)
 
     requirement: ClassVar[str] = "be finite"
     #: How many of the last axes are tied together by the constraint.

@@ -8,12 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bayeshsmm.basics import Array, Numbers, Params, brief, frozen
 from bayeshsmm.data.labelled import Labelled, read_labelled
 from bayeshsmm.engine.jit import summing_kernel
-from bayeshsmm.families.constraints import Constraint, Count, Real, Simplex
-from bayeshsmm.families.namespace import NUMPY, Array, Namespace, is_symbolic
-
-Values = dict[str, Array]
+from bayeshsmm.families.constraints import Constraint, Count, Real, Role, Simplex
+from bayeshsmm.families.namespace import NUMPY, Namespace, is_symbolic
 
 MOST_ENTRIES = 2**24
 _STEP = 1e-5  # central differences are then right to about 1e-10
@@ -58,7 +57,7 @@ class Family:
         except TypeError as error:
             names = ", ".join(self._signature.parameters)
             raise TypeError(f"{type(self).__name__} {error}. Its arguments are {names}.") from None
-        given: Values = {}
+        given: Params = {}
         labelled: dict[str, Labelled] = {}
         for name, constraint in self.parameters.items():
             if (value := bound.get(name)) is None:
@@ -143,10 +142,7 @@ class Family:
 
     def to_dict(self) -> dict[str, Any]:
         """The family as JSON values."""
-        plain = {
-            k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in self.arguments().items()
-        }
-        plain |= {k: [v.values.tolist(), v.axes] for k, v in self.labelled.items()}
+        plain = {name: _plain(value) for name, value in self.arguments().items()}
         return {"family": self.registered_name(), "arguments": plain}
 
     @staticmethod
@@ -162,11 +158,20 @@ class Family:
         """The labels along each of the parameters' own `dims`; None until the data decide."""
         return {}
 
+    def named(self, role: Role) -> str | None:
+        """The parameter that declares a role. `sigma` is the scale if no other is."""
+        usual = "sigma" if role == "scale" and "sigma" in self.parameters else None
+        return next((name for name, each in self.parameters.items() if each.role == role), usual)
+
+    def certain(self, value: Array) -> Array:
+        """The entries of a given value that stay as they are, as a structural zero does."""
+        return np.zeros(value.shape, bool)
+
     def log_density(self, xp: Namespace, x: Array, *args: Any, **params: Any) -> Array:
         """The log density of each law at each point, written with the functions of `xp`."""
         raise NotImplementedError(f"{type(self).__name__} must define log_density(xp, x, ...).")
 
-    def estimate(self, x: Array, weights: Array) -> Values | None:
+    def estimate(self, x: Array, weights: Array) -> Params | None:
         """Parameters for each row of `weights` [laws, U], or None to find them numerically."""
         return None
 
@@ -174,13 +179,16 @@ class Family:
         """Whether `estimate` is the maximum for these points."""
         return self.exact_estimate
 
-    def unit(self, name: str, x: Array, params: Values) -> Array:
+    def unit(self, name: str, x: Array, params: Params) -> Numbers:
         """Roughly the error, on the link scale, of an estimate from one observation."""
-        if isinstance(self.parameters[name], Real):
-            return params["sigma"] if "sigma" in params else float(np.std(x)) or 1.0
+        constraint, scale = self.parameters[name], self.named("scale")
+        if constraint.unit:
+            return constraint.unit(params)
+        if isinstance(constraint, Real) and self.component == "emission":
+            return params[scale] if scale else float(np.std(x)) or 1.0
         return 1.0
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         """The gradient of the weighted log density in each named parameter, on its link scale."""
         scores = {}
         for name in names:
@@ -201,6 +209,14 @@ class Family:
                 change[~np.isfinite(change)] = 0.0  # points that the law excludes have no weight
                 scores[name][at] = sum_to(change, step[at].shape) / (2 * step[at])
         return scores
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Labelled):
+        return [value.values.tolist(), value.axes]
+    if isinstance(value, Family):
+        return value.to_dict()
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _rebuilt(kind: type[Family], arguments: dict[str, Any]) -> Family:
@@ -228,12 +244,6 @@ def labels_of(what: str, value: Any, constraint: Constraint) -> Labelled | None:
     return read_labelled(what, value, 0.0 if isinstance(constraint, Simplex) else np.nan)
 
 
-def frozen(array: Array) -> Array:
-    """A copy whose flags cannot be set back to writeable."""
-    array = np.asarray(array)
-    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
-
-
 def as_values(what: str, value: Any) -> Array:
     """A private, read-only array of floats, or a tensor as it is."""
     if is_symbolic(value):
@@ -247,12 +257,6 @@ def as_values(what: str, value: Any) -> Array:
     return frozen(array)
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number from {least} on, but is {value!r}.")
-    return int(value)
-
-
 def check_entries(name: str, entries: int) -> None:
     """Refuse a parameter with more entries than a table can hold."""
     if entries > MOST_ENTRIES:
@@ -260,16 +264,6 @@ def check_entries(name: str, entries: int) -> None:
             f"{name} would have {entries:,} entries and need about {entries * 160 / 2**30:,.1f} "
             f"GiB; the limit is {MOST_ENTRIES:,}. Use a parametric family, or fewer states."
         )
-
-
-def brief(value: Any) -> str:
-    """A value on one line, to four digits."""
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    text = np.array2string(
-        value, separator=", ", threshold=40, edgeitems=2, formatter={"float": "{:.4g}".format}
-    )
-    return " ".join(text.split())
 
 
 def sum_to(array: Array, shape: tuple[int, ...]) -> Array:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-#: A NumPy array or a PyTensor tensor.
-Array = Any
+from bayeshsmm.basics import Array
+
 #: `NUMPY`, or its counterpart in `bayeshsmm.bayes`.
 Namespace = Any
 
@@ -18,17 +18,6 @@ class _NumPy:
         function = getattr(np, name, None) or getattr(special, name)
         setattr(self, name, function)
         return function
-
-    @staticmethod
-    def log_rising(alpha: Array, n: Array) -> Array:
-        """log(Γ(alpha + n) / (Γ(alpha) alphaⁿ)), which tends to 0 as alpha grows."""
-        direct = special.gammaln(alpha + n) - special.gammaln(alpha) - n * np.log(alpha)
-        if np.max(alpha) < 200:
-            return direct
-        # The difference above has lost its digits by now; Stirling's series has not.
-        top = alpha + n
-        series = (top - 0.5) * np.log1p(n / alpha) - n + (1 / top - 1 / alpha) / 12
-        return np.where(alpha < 200, direct, series - (top**-3.0 - alpha**-3.0) / 360)
 
     @staticmethod
     def pick(table: Array, index: Array) -> Array:

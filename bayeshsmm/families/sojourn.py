@@ -9,13 +9,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from bayeshsmm.basics import Array, Numbers, Params, whole_number
 from bayeshsmm.families import beliefs, densities
 from bayeshsmm.families.beliefs import Belief, Scales
 from bayeshsmm.families.constraints import Count, Positive, Probability, Real, Simplex
-from bayeshsmm.families.family import Family, Values, check_entries, moments, sum_to, whole_number
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.families.family import Family, check_entries, moments, sum_to
+from bayeshsmm.families.namespace import Namespace
+from bayeshsmm.families.wrapper import Wrapper
 
 __all__ = [
     "DiscreteWeibull",
@@ -48,11 +51,11 @@ def _past_typical(stay: Scales) -> Belief:
     return Belief(stay.centre + 1, stay.spread)
 
 
-def _over_the_mean(xp: Namespace, law: Mapping[str, Array]) -> tuple[Array, Array]:
+def _over_the_mean(xp: Namespace, law: Mapping[str, Array]) -> tuple[Numbers, Numbers]:
     return xp.log(law["mu"]), 1.0
 
 
-def _over_beta(xp: Namespace, law: Mapping[str, Array]) -> tuple[Array, Array]:
+def _over_beta(xp: Namespace, law: Mapping[str, Array]) -> tuple[Numbers, Numbers]:
     return 0.0, law["beta"]
 
 
@@ -77,7 +80,25 @@ class Sojourn(Family):
         """The steps added to every stay."""
         return self._settings.get("min_duration", 1) - 1
 
-    def longest(self, params: Values) -> Array | None:
+    @property
+    def memoryless(self) -> bool:
+        """Whether the law is geometric, and so has an exact tail from the first step on."""
+        return False
+
+    @property
+    def tabulated(self) -> bool:
+        """Whether the law has a probability for each length."""
+        return "duration" in self.coords()
+
+    def measured(self, runs: pd.DataFrame, states: int) -> "Sojourn":
+        """The family with whatever observed runs (`state`, `length`, `ended`) must decide."""
+        return self
+
+    def open_ended(self, states: Array) -> "Sojourn":
+        """The law for forecasts, in windows of these states."""
+        return self
+
+    def longest(self, params: Params) -> Array | None:
         """The end of the support, before any delay; None if there is none."""
         return None
 
@@ -85,7 +106,7 @@ class Sojourn(Family):
         """If the law has a cap, one with a `share` of its stays past it, by `reach` times it."""
         return self
 
-    def regular_from(self, params: Values) -> int:
+    def regular_from(self, params: Params) -> int:
         """The length from which an unbounded law has one mode at most."""
         return 1
 
@@ -93,15 +114,12 @@ class Sojourn(Family):
         """The mean before any delay, or None to have it summed."""
         return None
 
-    def log_pmf(self, xp: Namespace, lengths: Array, params: Values) -> Array:
+    def log_pmf(self, xp: Namespace, lengths: Array, params: Params) -> Array:
         """`log_density` with the minimum duration applied."""
         if not self.delay:
             return self.log_density(xp, lengths, **params)
         density = self.log_density(xp, xp.maximum(lengths - self.delay, 1.0), **params)
         return xp.where(lengths > self.delay, density, -np.inf)
-
-    def unit(self, name: str, x: Array, params: Values) -> Array:
-        return 1.0
 
 
 class Nonparametric(Sojourn):
@@ -130,12 +148,32 @@ class Nonparametric(Sojourn):
     def coords(self) -> dict[str, tuple[Any, ...] | None]:
         return {"duration": self.max_duration and tuple(range(1, self.max_duration + 1))}
 
-    def longest(self, params: Values) -> Array:
+    def longest(self, params: Params) -> Array:
         return self.max_duration or params["pmf"].shape[-1]
+
+    def measured(self, runs: pd.DataFrame, states: int) -> Sojourn:
+        """`tail` has, for each state, the longest run, the share of its mass that belongs to stays
+        which may go on (those not seen to end, and one more), and the overall hazard."""
+        if self.max_duration is not None:
+            return self
+        tail = []
+        for state in range(states):
+            own = runs if self.by in ("none", "next_state") else runs[runs["state"] == state]
+            longest = int(own["length"].max()) if len(own) else 1
+            ended = own["ended"][own["length"] == longest]
+            hazard = (own["ended"].sum() + 1) / (own["length"].sum() + 2)
+            tail.append((longest, float(1 - ended.sum() / (len(ended) + 1)), float(hazard)))
+        return self.replace(max_duration=max(each[0] for each in tail), tail=tail)
+
+    def open_ended(self, states: Array) -> Sojourn:
+        if not self.tail:
+            return self
+        longest, share, hazard = np.array(self.tail)[states].T[..., None]
+        return WithTail(self, cut=longest, share=share, start=longest, hazard=hazard)
 
     def uncapped(self, share: float, reach: float) -> Sojourn:
         hazard = 1 / (1 + reach * self.max_duration)
-        return WithTail(share=share, start=self.max_duration + 1, hazard=hazard)
+        return WithTail(self, share=share, start=self.max_duration + 1, hazard=hazard)
 
     def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
         size = pmf.shape[-1]
@@ -144,28 +182,27 @@ class Nonparametric(Sojourn):
     def mean(self, pmf: Array) -> Array:
         return pmf @ np.arange(1.0, pmf.shape[-1] + 1)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return {"pmf": weights[:, : self.max_duration]}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return {"pmf": sum_to(weights[..., None, : self.max_duration], params["pmf"].shape)}
 
 
-class WithTail(Sojourn):
+class WithTail(Wrapper, Sojourn):
     """A `Nonparametric` law that gives a share of its mass from the length `cut` on to a geometric
     tail, which begins at `start`. Each option is a number, or one for each window as [W, 1]."""
 
-    parameters = Nonparametric.parameters
-    options = {"by": "state", "cut": 1, "share": 0.0, "start": 1, "hazard": 1.0}
+    options = {"cut": 1, "share": 0.0, "start": 1, "hazard": 1.0}
 
     def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
         lengths = np.arange(1, pmf.shape[-1] + 1)
         moved = self.share * (pmf[..., 0, :] * (lengths >= self.cut)).sum(-1, keepdims=True)
-        body = Nonparametric().log_density(xp, k, pmf) + np.log1p(-self.share * (k >= self.cut))
+        body = self.family.log_density(xp, k, pmf) + np.log1p(-self.share * (k >= self.cut))
         tail = np.log(moved * self.hazard) + special.xlog1py(k - self.start, -self.hazard)
         return np.logaddexp(body, np.where(k >= self.start, tail, -np.inf))
 
-    def regular_from(self, params: Values) -> int:
+    def regular_from(self, params: Params) -> int:
         return params["pmf"].shape[-1] + 1
 
 
@@ -175,16 +212,20 @@ class Geometric(Sojourn):
     parameters = {"p": Probability(zero=False, prior=_one_over_typical)}
     exact_estimate = True
 
+    @property
+    def memoryless(self) -> bool:
+        return type(self).log_density is Geometric.log_density and not self.delay
+
     def log_density(self, xp: Namespace, k: Array, p: Array) -> Array:
         return xp.log(p) + xp.xlog1py(k - 1, -p)
 
     def mean(self, p: Array) -> Array:
         return 1 / p
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return {"p": 1 / np.maximum(moments(x, weights)[1], 1.0)}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return {"p": sum_to(weights * (1 - params["p"] * x), params["p"].shape)}
 
 
@@ -200,10 +241,10 @@ class Poisson(Sojourn):
     def mean(self, mu: Array) -> Array:
         return mu + 1
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return {"mu": np.maximum(moments(x, weights)[1] - 1, 0.0)}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return {"mu": sum_to(weights * (x - 1 - params["mu"]), params["mu"].shape)}
 
 
@@ -223,10 +264,10 @@ class NegativeBinomial(Sojourn):
     def mean(self, mu: Array, alpha: Array) -> Array:
         return mu + 1
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return densities.negative_binomial_by_moments(x - 1, weights)
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return densities.negative_binomial_score(x - 1, weights, **params)
 
 
@@ -259,12 +300,16 @@ def _by_weibull_scale(stay: Scales) -> Belief:
     return Belief(stay.centre, stay.spread, relative=_over_beta)
 
 
+def _over_weibull_scale(law: Mapping[str, Array]) -> Array:
+    return 1 / (1 + np.abs(special.logit(law["q"])))
+
+
 class DiscreteWeibull(_Continuous):
     """P(K > k) = q^(k^beta). The hazard rises with age if `beta` > 1."""
 
     parameters = {
         "q": Probability(zero=False, one=False, prior=_by_weibull_scale),
-        "beta": Positive(prior=Belief(0.3, 0.5)),
+        "beta": Positive(unit=_over_weibull_scale, prior=Belief(0.3, 0.5)),
     }
 
     def log_density(self, xp: Namespace, k: Array, q: Array, beta: Array) -> Array:
@@ -281,13 +326,10 @@ class DiscreteWeibull(_Continuous):
         whole = np.exp(special.gammaln(1 + 1 / beta) - np.log(-np.log(q)) / beta)
         return whole * special.gammaincc(1 / beta, -np.log(q) * x**beta)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         _, mean, variance = moments(np.log(x - 0.5), weights)
         beta = np.pi / np.sqrt(6 * (variance + 0.1))
         return {"q": np.exp(-np.exp(-beta * mean - np.euler_gamma)), "beta": beta}
-
-    def unit(self, name: str, x: Array, params: Values) -> Array:
-        return 1.0 if name == "q" else 1 / (1 + np.abs(special.logit(params["q"])))
 
 
 class Logarithmic(Sojourn):
@@ -302,7 +344,7 @@ class Logarithmic(Sojourn):
     def mean(self, p: Array) -> Array:
         return p / ((p - 1) * np.log1p(-p))
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         mean = np.maximum(moments(x, weights)[1], 1 + 1e-5)
         return {"p": 1 + 1 / (mean * special.lambertw(-np.exp(-1 / mean) / mean, -1).real)}
 
@@ -312,7 +354,7 @@ class Uniform(Sojourn):
 
     parameters = {"upper": Count()}
 
-    def longest(self, params: Values) -> Array:
+    def longest(self, params: Params) -> Array:
         return params["upper"].max()
 
     def log_density(self, xp: Namespace, k: Array, upper: Array) -> Array:
@@ -321,7 +363,7 @@ class Uniform(Sojourn):
     def mean(self, upper: Array) -> Array:
         return (upper + 1) / 2
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return {"upper": np.where(weights > 1e-9 * weights.max(1, keepdims=True), x, 1.0).max(1)}
 
 
@@ -367,7 +409,7 @@ class Gamma(_RoundedUp):
         beyond = special.gammaincc((mu / sigma) ** 2 + 1, x * mu / sigma**2)
         return mu * beyond - x * self.survival(x, mu, sigma)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         _, mean, variance = moments(x - 0.5, weights)
         return {"mu": mean, "sigma": np.sqrt(np.maximum(variance - 1 / 12, 0.1))}
 
@@ -391,6 +433,6 @@ class LogNormal(_RoundedUp):
         beyond = self.survival(x, mu + sigma**2, sigma)
         return np.exp(mu + sigma**2 / 2) * beyond - x * self.survival(x, mu, sigma)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         _, mean, variance = moments(np.log(x - 0.5), weights)
         return {"mu": mean, "sigma": np.sqrt(variance + 1e-3)}

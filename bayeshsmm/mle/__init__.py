@@ -5,13 +5,3 @@ from bayeshsmm.mle.fit import fit_mle
 from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.mle.selection import likelihood_ratio_test, select
 from bayeshsmm.mle.verdict import FitWarning
-
-__all__ = [
-    "FitWarning",
-    "MLEFit",
-    "asymptotic_covariance",
-    "fisher_information",
-    "fit_mle",
-    "likelihood_ratio_test",
-    "select",
-]

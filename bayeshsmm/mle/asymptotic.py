@@ -3,17 +3,21 @@
 import numpy as np
 import pandas as pd
 
+from bayeshsmm.basics import Seed
+from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.mle.information import Curvature
 from bayeshsmm.models import Model
 from bayeshsmm.models.hidden import HiddenModel
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.model import read_data
 
 
 def _long_run(model: Model, n: int, random_seed: Seed) -> Curvature:
     if model.formulas:
         raise ValueError("The limit depends on the covariates. Choose their values: model.at(...).")
     drawn = model.simulate(n, np.random.default_rng(random_seed))  # type: ignore[attr-defined]
-    return Curvature(*model.bind(drawn[0] if isinstance(model, HiddenModel) else drawn))
+    return ModelEstimates(
+        *read_data(model, drawn[0] if isinstance(model, HiddenModel) else drawn)
+    ).curvature
 
 
 def fisher_information(model: Model, *, n: int = 200_000, random_seed: Seed = None) -> pd.DataFrame:
@@ -33,4 +37,4 @@ def asymptotic_covariance(
     ``"emission_probs"`` gives Theorem 2.3 of Barbu and Limnios and ``"kernel"`` Theorem 2.4. It
     is found by simulation, as `fisher_information` is.
     """
-    return n * _long_run(model, n, random_seed).covariance(names or tuple(model.params))
+    return n * _long_run(model, n, random_seed).covariance(names)

@@ -1,27 +1,25 @@
 """The parametric bootstrap."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayeshsmm.families.family import whole_number
+from bayeshsmm.basics import Seed, whole_number, xr
 from bayeshsmm.mle import verdict
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run
 from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.labels import Symmetry, relabelled
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.model import structure_of, values_of
 from bayeshsmm.models.parameter import labelled
 from bayeshsmm.models.recording import Recording, recording_of
-
-if TYPE_CHECKING:
-    import xarray as xr
+from bayeshsmm.models.simulation import resample
 
 
 def seed_sequence(random_seed: Seed) -> np.random.SeedSequence:
@@ -38,29 +36,34 @@ def replicated[R](
     progressbar: bool,
 ) -> list[R]:
     """Run `task(shared, seed)` with `n` independent seeds."""
-    pool, results = Pool(n_jobs), []
+    pool = Pool(n_jobs)
     seeds, shared = seed_sequence(random_seed).spawn(whole_number("n", n, 1)), pool.share(shared)
     with Progress("Bootstrap", n, progressbar) as progress:
-        for result in pool.starmap(task, [(shared, seed) for seed in seeds]):
-            results.append(result)
-            progress.advance()
-    return results
+        return list(progress.counted(pool.starmap(task, [(shared, seed) for seed in seeds])))
 
 
-def _refitted(shared: tuple[Model, Sample, Recording | None], seed: np.random.SeedSequence) -> Run:
+def _refitted(
+    shared: tuple[Model, DataSample, Recording | None], seed: np.random.SeedSequence
+) -> Run:
     model, sample, record = shared
-    search = Search(
-        model, model.resample(sample, np.random.default_rng(seed), record), Settings(2000, 1e-6)
-    )
-    run = search.continued(model.values())
+    drawn = resample(
+        structure_of(model), values_of(model), sample, np.random.default_rng(seed), record
+    )[0]
+    search = Search(model, drawn, Settings(2000, 1e-6))
+    run = search.continued(values_of(model))
     run.converged = run.converged and verdict.problem(search, run) is None
     return run
 
 
 def bootstrap(
-    model: Model, sample: Sample, n: int, n_jobs: int | None, random_seed: Seed, progressbar: bool
+    model: Model,
+    sample: DataSample,
+    n: int,
+    n_jobs: int | None,
+    random_seed: Seed,
+    progressbar: bool,
 ) -> "xr.Dataset":
-    structure, params = model.structure, model.values()
+    structure, params = structure_of(model), values_of(model)
     shared = model, sample, recording_of(structure, params, sample)
     runs = replicated(_refitted, shared, n, n_jobs, random_seed, progressbar)
     draws = {name: np.array([run.params[name] for run in runs]) for name in params}

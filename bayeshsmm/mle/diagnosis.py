@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from bayeshsmm import engine
+from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY, Simplex, Sojourn
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.derived import derive
-from bayeshsmm.models.likelihood import Likelihood, quietly
-from bayeshsmm.models.parameter import Parameter, Params
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.stays import StayPart
 from bayeshsmm.models.structure import Structure
 
@@ -39,7 +39,7 @@ def unused_states(likelihood: Likelihood, params: Params) -> tuple[list[int], li
     if not estimated.any():
         return [], []
     likelihood = likelihood.copy()
-    occupancy: Array = likelihood.evaluate(params).occupancy
+    occupancy = likelihood.evaluate(params).occupancy
     points = np.max([each.weighted(occupancy).sum(1) for each in likelihood.binding.points], 0)
     empty = estimated & (points < _EMPTY)
     table = np.maximum(likelihood.log_emission(params), -700.0)
@@ -66,7 +66,7 @@ def endless_states(likelihood: Likelihood, params: Params) -> tuple[Array, Array
     means = np.where(_own_estimated_stays(structure), means.min(0), 0.0)
     long = means > len(sequences.values)
     # A stationary start knows that a state has been entered, and so bounds its stays.
-    if not long.any() and (structure.start == engine.STATIONARY or structure.stays is None):
+    if not long.any() and (structure.start == engine.STATIONARY or structure.markov):
         return none, none
     if structure.emissions:
         path = likelihood.copy().best_path(params)[0].astype(float)
@@ -86,7 +86,7 @@ def endless_states(likelihood: Likelihood, params: Params) -> tuple[Array, Array
 
 def _own_estimated_stays(structure: Structure) -> Array:
     """Whether each state's stays follow an estimated law that no other state shares."""
-    if structure.stays is None:
+    if structure.markov:
         return structure.natural["transition"].free.any(1)
     own = np.zeros(len(structure.states), bool)
     for part in structure.stays.parts:
@@ -107,7 +107,7 @@ def runaway_coefficients(likelihood: Likelihood, params: Params) -> Params:
     """
     structure, found = likelihood.structure, {}
     for name, matrix in likelihood.binding.matrices.items():
-        coefficients, base = structure.parameters[f"{name}_coef"], structure.natural[name]
+        coefficients, base = structure.coefficients(name), structure.natural[name]
         value = params[coefficients.name]
         saturated = _on_boundary(base, coefficients.modelled(NUMPY, value, matrix))
         signs = np.zeros(value.shape)
@@ -132,15 +132,15 @@ def _on_boundary(parameter: Parameter, values: Array) -> Array:
         return np.minimum(values, (values * reference).sum(-1, keepdims=True)) < _SATURATED
     if constraint.bounds[1] == 1:
         return np.minimum(values, 1 - values) < _SATURATED
-    if getattr(constraint, "at_infinity", None):
+    if constraint.at_infinity:
         return values > 0.1 / _SATURATED
-    return (values < _SATURATED) & getattr(constraint, "zero", False)
+    return (values < _SATURATED) & constraint.zero
 
 
 def cap_binds(likelihood: Likelihood, params: Params, loglik: float) -> bool:
     """Whether the data are much likelier once some stays may outlast an estimated law's cap."""
     structure, binding = likelihood.structure, likelihood.binding
-    if structure.stays is None or binding.tally is not None:
+    if structure.markov or binding.stay_counts is not None:
         return False
     for share, reach in itertools.product((0.01, 0.1, 0.6), (0.3, 3.0)):
 

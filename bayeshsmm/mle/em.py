@@ -6,17 +6,16 @@ vector start, and under a stationary one a step that includes that term. Such a 
 overshoot, so it is shortened until the likelihood rises.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from bayeshsmm import engine
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.mle.m_step import refit
+from bayeshsmm.mle.progress import Report
 from bayeshsmm.mle.run import CollapseCheck, Run
-from bayeshsmm.models.likelihood import EXACT, Evaluation, Likelihood, quietly
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.likelihood import Evaluation, Likelihood
 from bayeshsmm.models.stays import normalised
+from bayeshsmm.models.tables import EXACT
 
 
 def _stepped(law: Array, exposure: Array, score: Array, step: float, stationary: bool) -> Array:
@@ -49,7 +48,7 @@ def chain_step(
             )
             counts = counts + (pseudo_count if name == "transition" else 0.0)
             updated[name] = structure.natural[name].updated(params[name], counts)
-    if structure.stays is None:
+    if structure.markov:
         return updated
     law = normalised(evaluation.chain.log_stay, grid)
     if grid.mix is None:
@@ -67,24 +66,6 @@ def chain_step(
     return updated
 
 
-def emission_step(
-    likelihood: Likelihood,
-    params: Params,
-    evaluation: Evaluation,
-    polish: bool,
-    pseudo_count: float,
-) -> Params:
-    structure = likelihood.structure
-    updated: Params = {}
-    parts = structure.emissions.parts if structure.emissions else []
-    for part, points in zip(parts, likelihood.binding.points, strict=True):
-        weights, x = points.weighted(evaluation.occupancy), points.x
-        updated |= refit(
-            structure, part, x, weights, params, polish=polish, pseudo_count=pseudo_count
-        )
-    return updated
-
-
 def expectation_maximisation(
     likelihood: Likelihood,
     run: Run,
@@ -93,15 +74,16 @@ def expectation_maximisation(
     tol: float,
     polish: bool,
     pseudo_count: float = 0.0,
-    report: Callable[[float], None] | None = None,
+    report: Report = None,
 ) -> Run:
     """Continue a run until a step gains less than `tol`, or it has made `max_iter` steps."""
     collapsed, evaluation = CollapseCheck(likelihood), likelihood.evaluate(run.params)
     run.trace = run.trace or [evaluation.loglik]
     while run.iterations < max_iter and np.isfinite(run.loglik):
-        params = run.params | emission_step(
-            likelihood, run.params, evaluation, polish, pseudo_count
-        )
+        params, structure = dict(run.params), likelihood.structure
+        for part, points in zip(structure.emission_parts, likelihood.binding.points, strict=True):
+            weights = points.weighted(evaluation.occupancy)
+            params |= refit(structure, part, points.x, weights, run.params, polish, pseudo_count)
         run.collapsed = collapsed(params)
         if run.collapsed:
             break

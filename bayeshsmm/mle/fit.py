@@ -4,20 +4,18 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bayeshsmm.families import emission
-from bayeshsmm.families.family import whole_number
+from bayeshsmm.basics import Seed, whole_number
 from bayeshsmm.mle import verdict
 from bayeshsmm.mle.bootstrap import seed_sequence
+from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.mle.maximum import Maximum, find_maximum
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
-from bayeshsmm.mle.run import Run
+from bayeshsmm.mle.run import table_of
 from bayeshsmm.mle.search import Settings
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.model import check_fixed, holding, read_data, structure_of
 
 
 def fit_mle(
@@ -83,13 +81,15 @@ def fit_mle(
         raise TypeError(
             f"fit_mle takes a model, such as bh.HSMM(...), and then data; not {model!r:.60}."
         )
-    model, sample = model.read(data, known_states, covariates)
+    model, sample = read_data(model, data, known_states, covariates)
     settings = dataclasses.replace(
         _settings(model, max_iter, tol, method, pseudo_count),
         n_starts=n_starts if n_starts is None else whole_number("n_starts", n_starts, 1),
         n_jobs=n_jobs,
     )
-    _check_ready(model, sample)
+    check_fixed(model)
+    for part in structure_of(model).emission_parts:
+        part.family.check_estimable(sample.sequences)
     # The fit keeps its data, which must not change if the user's array does.
     sequences = dataclasses.replace(sample.sequences, values=sample.sequences.values.copy())
     sample = dataclasses.replace(sample, sequences=sequences)
@@ -110,7 +110,7 @@ def _settings(
     if pseudo_count and method != "em":
         raise ValueError('pseudo_count belongs to plain EM. Add method="em".')
     if tol is None:
-        tol = 1e-8 if model.structure.emissions else 1e-12
+        tol = 1e-8 if structure_of(model).emissions else 1e-12
     if not (tol >= 0 and pseudo_count >= 0):
         raise ValueError(
             f"tol and pseudo_count must be 0 or more, but are {tol} and {pseudo_count}."
@@ -118,62 +118,27 @@ def _settings(
     return Settings(whole_number("max_iter", max_iter, 0), tol, method == "em", pseudo_count)
 
 
-def _check_ready(model: Model, sample: Sample) -> None:
-    for name, parameter in model.structure.parameters.items():
-        if parameter.fixed.any() and name not in model.params:
-            raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
-    for part in model.structure.emissions.parts if model.structure.emissions else []:
-        if isinstance(part.family, emission.MvNormal) and part.family.cov is None:
-            _check_channels(part.family.encode(sample.sequences, 0), part.family.channels)
-
-
-def _check_channels(rows: np.ndarray, channels: tuple[Any, ...]) -> None:
-    """Refuse columns whose covariance is singular in every state."""
-    complete = rows[~np.isnan(rows).any(1)]
-    for c, channel in enumerate(channels):
-        if np.isnan(rows[:, c]).all():
-            raise ValueError(f"The column {channel!r} has no values. Drop it.")
-        centred = complete[:, : c + 1] - complete[:1, : c + 1]
-        scaled = centred / (np.linalg.norm(centred, axis=0) + 1e-300)
-        if len(complete) > 10 * len(channels) and np.linalg.matrix_rank(scaled, tol=1e-10) <= c:
-            raise ValueError(
-                f"The column {channel!r} is constant, or follows from those before it, so no "
-                "covariance can be estimated. Drop it."
-            )
-
-
-def _status(run: Run) -> str:
-    if not run.usable:
-        return "collapsed" if run.collapsed else "impossible"
-    return "converged" if run.converged else "stopped"
-
-
 def _result(found: Maximum) -> MLEFit:
     search, runs, symmetry = found.search, found.runs, found.symmetry()
     model, best = search.model, found.labelled(symmetry)
     rivals, last = [], best.loglik
-    for run in sorted(runs, key=lambda run: -run.loglik) if model.structure.emissions else []:
+    for run in sorted(runs, key=lambda run: -run.loglik) if structure_of(model).emissions else []:
         if run.converged and run.usable and run.loglik < last - 1e-3:
-            rivals.append(model.holding(symmetry.matched(run.params, best.params)))
+            rivals.append(holding(model, symmetry.matched(run.params, best.params)))
             last = run.loglik
     problem = verdict.problem(search, best)
     notes = [*found.notes, *verdict.remarks(search, best, runs, symmetry), *found.cautions]
     notes += [problem] if problem else []
     if problem or found.cautions:
         verdict.warn(" ".join(notes))
-    starts = pd.DataFrame(
-        [(run.loglik, run.iterations, _status(run)) for run in runs],
-        pd.RangeIndex(len(runs), name="start"),
-        ["loglik", "iterations", "status"],
-    )
+    model = holding(model, best.params)
     return MLEFit(
-        model.holding(best.params),
+        model,
         best.loglik,
         bool(best.converged and not problem),
         np.array(best.trace),
-        starts,
-        search.likelihood.sample,
+        table_of(runs),
+        ModelEstimates(model, search.likelihood.sample, best.collapsed),
         tuple(rivals),
         tuple(notes),
-        best.collapsed,
     )

@@ -4,14 +4,12 @@ import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
 
+from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY, Count, Family, Positive, Real, Simplex
 from bayeshsmm.families.family import moments
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle.calculus import maximise
 from bayeshsmm.models.emissions import EmissionPart
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.stays import StayPart
 from bayeshsmm.models.structure import Structure
 
@@ -29,7 +27,6 @@ def refit(
     x: Array,
     weights: Array,
     params: Params,
-    *,
     polish: bool = False,
     pseudo_count: float = 0.0,
     guarded: bool = True,
@@ -126,10 +123,8 @@ def _maximised(
     units = {
         k: np.broadcast_to(family.unit(k, x, laws), m.shape)[m] / roots[k] for k, m in free.items()
     }
-    splits, reach = (
-        np.cumsum([len(unit) for unit in units.values()]),
-        8 * np.hstack(list(roots.values())),
-    )
+    splits = np.cumsum([len(unit) for unit in units.values()])
+    reach = 8 * np.hstack(list(roots.values()))
 
     def moved(steps: Array) -> Params:
         values = dict(laws)
@@ -139,12 +134,11 @@ def _maximised(
             values[k] = family.parameters[k].inverse(NUMPY, shifted)
         return merged(laws, values)
 
-    def loss(steps: Array) -> tuple[float, Array]:
+    def expected(steps: Array) -> tuple[float, Array]:
         values = moved(steps)
         score = family.score(x, weights, {k: v[:, None] for k, v in values.items()}, list(free))
         slopes = np.concatenate([score[k][:, 0][free[k]] * units[k] for k in free])
-        return -np.nansum(_expected(family, x, weights, values)), -np.nan_to_num(slopes)
+        return np.nansum(_expected(family, x, weights, values)), np.nan_to_num(slopes)
 
-    options = {"maxiter": iterations, "ftol": 1e-14, "gtol": 1e-6}
-    found = minimize(loss, 0 * reach, jac=True, bounds=Bounds(-reach, reach), options=options)
-    return moved(found.x)
+    found = maximise(expected, 0 * reach, gain=1e-12, slope=1e-6, max_iter=iterations, reach=reach)
+    return moved(found.point)

@@ -12,8 +12,10 @@ from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run, best_of
 from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.binding import DataSample
+from bayeshsmm.models.first_state import chooses_start, other_starts, with_its_start
 from bayeshsmm.models.labels import Symmetry
+from bayeshsmm.models.model import structure_of
 
 #: The data contradict a start when BIC is this much lower under another: "strong" evidence.
 _CONTRADICTED = 6.0
@@ -43,7 +45,7 @@ class Maximum:
 
     def symmetry(self) -> Symmetry:
         return Symmetry(
-            self.search.model.structure, self.best.params, self.search.likelihood.sample
+            structure_of(self.search.model), self.best.params, self.search.likelihood.sample
         )
 
     def labelled(self, symmetry: Symmetry) -> Run:
@@ -58,7 +60,7 @@ class Maximum:
 
 def find_maximum(
     model: Model,
-    sample: Sample,
+    sample: DataSample,
     settings: Settings,
     seed: np.random.SeedSequence,
     progress: Progress,
@@ -66,7 +68,7 @@ def find_maximum(
     """Raises if the data are impossible at every start."""
     if not sample.observed.any():
         raise ValueError("Every observation is missing, so there is nothing to fit.")
-    found = _searched(model.with_its_start(), sample, settings, seed, progress)
+    found = _searched(with_its_start(model), sample, settings, seed, progress)
     best, likelihood = found.best, found.search.likelihood
     if not np.isfinite(best.loglik):
         likelihood.tables(best.params)  # raises if it was the table's size that stood in the way
@@ -76,10 +78,10 @@ def find_maximum(
         best.usable and settings.tol and best.iterations < settings.max_iter
     ):
         return found
-    if model.chooses_start:
-        found = _under_the_best_start(found, model.other_starts(), seed, progress)
-    elif model.structure.start == engine.STATIONARY:
-        gain = found.bic - min(_continued(found, other).bic for other in model.other_starts())
+    if chooses_start(model):
+        found = _under_the_best_start(found, other_starts(model), seed, progress)
+    elif structure_of(model).start == engine.STATIONARY:
+        gain = found.bic - min(_continued(found, other).bic for other in other_starts(model))
         if gain > _CONTRADICTED:
             found.cautions.append(
                 f"The data contradict the stationary start, which distorts the estimates: BIC is "
@@ -91,14 +93,14 @@ def find_maximum(
 
 def _searched(
     model: Model,
-    sample: Sample,
+    sample: DataSample,
     settings: Settings,
     seed: np.random.SeedSequence,
     progress: Progress,
 ) -> Maximum:
     search = Search(model, sample, settings)
     open_ended = settings.n_starts is None and (model.unset or settings.search_anyway)
-    if open_ended and model.structure.emissions:
+    if open_ended and structure_of(model).emissions:
         return Maximum(search, search.waves([], seed, progress))
     found = Maximum(search, search.runs(range(settings.n_starts or 1), seed, progress))
     lone = len(found.runs) == 1 and found.best.usable and found.best.iterations
@@ -116,8 +118,8 @@ def _searched(
     return found
 
 
-def _penalty(model: Model, sample: Sample) -> float:
-    return model.structure.n_free * float(np.log(sample.observed.sum()))
+def _penalty(model: Model, sample: DataSample) -> float:
+    return structure_of(model).n_free * float(np.log(sample.observed.sum()))
 
 
 def _continued(found: Maximum, model: Model, tol: float = 1e-2) -> Maximum:
@@ -126,7 +128,8 @@ def _continued(found: Maximum, model: Model, tol: float = 1e-2) -> Maximum:
     search = Search(model, found.search.likelihood.sample, settings)
     known = found.best.params
     params = {
-        k: known[k] if k in known else p.default() for k, p in model.structure.parameters.items()
+        k: known[k] if k in known else p.default()
+        for k, p in structure_of(model).parameters.items()
     }
     return Maximum(search, [search.continued(params)])
 
@@ -137,10 +140,10 @@ def _under_the_best_start(
     """Each start challenges the best so far from its maximum. A wrong start can hide the highest
     maximum, so one that wins also gets a search of its own."""
     sample, settings = found.search.likelihood.sample, found.search.settings
-    models = {model.structure.start: model for model in [*others, found.search.model]}
-    searched = {found.search.model.structure.start: found}
+    models = {structure_of(model).start: model for model in [*others, found.search.model]}
+    searched = {structure_of(found.search.model).start: found}
     while True:
-        start = found.search.model.structure.start
+        start = structure_of(found.search.model).start
         challengers = {k: _continued(found, model) for k, model in models.items() if k != start}
         # A complete first stay is preferred in a tie, as under geometric stays.
         bic = {k: each.bic + _TIE * (k == engine.UNDER_WAY) for k, each in challengers.items()}

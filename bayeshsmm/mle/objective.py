@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeshsmm.basics import Params
 from bayeshsmm.engine import TableTooLong
 from bayeshsmm.families import Simplex
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.models.likelihood import Evaluation, Likelihood
-from bayeshsmm.models.parameter import Params
 
 # Shards depend on the data alone, so that sums round alike on any number of workers.
 _POINTS_PER_SHARD, _MOST_SHARDS = 25_000, 64
@@ -28,10 +28,10 @@ def exposure(likelihood: Likelihood, evaluation: Evaluation, score: Params) -> P
         "initial": np.array(float(len(likelihood.binding.layout.ends))),
         "transition": np.abs(found.gradient.log_transition.sum((0, 2))),
     }
-    for stay in structure.stays.parts if structure.stays else []:
+    for stay in structure.stays.parts:
         stays = stay.by_law(found.stays.sum(0, keepdims=True)[:, stay.windows])
         counts |= dict.fromkeys(stay.names.values(), stays.reshape(stay.used.shape))
-    parts = structure.emissions.parts if structure.emissions else []
+    parts = structure.emission_parts
     for part, points in zip(parts, likelihood.binding.points, strict=True):
         occupancy = points.weighted(evaluation.occupancy).sum(1)
         for name in part.names.values():
@@ -59,7 +59,7 @@ def shard_bounds(likelihood: Likelihood) -> list[int]:
     """The sequences at which shards begin, and then their number."""
     ends = likelihood.sample.sequences.ends
     count = min(ends[-1] // _POINTS_PER_SHARD, _MOST_SHARDS)
-    if count < 4 or likelihood.binding.tally is not None:
+    if count < 4 or likelihood.binding.stay_counts is not None:
         return [0, len(ends)]
     count = 2 ** int(np.log2(count))
     return np.unique(
@@ -91,6 +91,9 @@ class Objective:
             return values[0]._replace(loglik=loglik)
         return Value(
             loglik,
-            {name: sum(value.score[name] for value in values) for name in values[0].score},
-            {name: sum(value.exposure[name] for value in values) for name in values[0].exposure},
+            {name: np.sum([value.score[name] for value in values], 0) for name in values[0].score},
+            {
+                name: np.sum([value.exposure[name] for value in values], 0)
+                for name in values[0].exposure
+            },
         )

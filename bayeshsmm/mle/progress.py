@@ -1,9 +1,12 @@
 """A progress bar that appears only once a job has proved to be long."""
 
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 _SECONDS_BEFORE_SHOWING = 2.0
+#: Told each new log-likelihood.
+Report = Callable[[float], None] | None
 
 
 class Progress:
@@ -31,10 +34,12 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def advance(self) -> None:
-        if self._bar is not None:
-            self._bar.n += 1
-        self.show()
+    def counted[R](self, results: Iterable[R]) -> Iterator[R]:
+        for result in results:
+            yield result
+            if self._bar is not None:
+                self._bar.n += 1
+            self.show()
 
     def show(self, loglik: float | None = None) -> None:
         if self._bar is not None:

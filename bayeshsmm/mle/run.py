@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.likelihood import Likelihood, quietly
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.likelihood import Likelihood
 
 
 @dataclass
@@ -31,6 +31,19 @@ class Run:
     @property
     def usable(self) -> bool:
         return np.isfinite(self.loglik) and not self.collapsed
+
+    @property
+    def status(self) -> str:
+        if not self.usable:
+            return "collapsed" if self.collapsed else "impossible"
+        return "converged" if self.converged else "stopped"
+
+
+def table_of(runs: list[Run]) -> pd.DataFrame:
+    rows = [(run.loglik, run.iterations, run.status) for run in runs]
+    return pd.DataFrame(
+        rows, pd.RangeIndex(len(runs), name="start"), ["loglik", "iterations", "status"]
+    )
 
 
 def best_of(runs: list[Run]) -> Run:
@@ -64,7 +77,7 @@ class CollapseCheck:
         """Whether each state's density is far above what the gaps between values allow. A scale
         alone cannot tell, as it need not be in the data's units."""
         structure, binding = self._likelihood.structure, self._likelihood.binding
-        part = structure.emissions.parts[number]  # type: ignore[union-attr]
+        part = structure.emission_parts[number]
         values = structure.expand(NUMPY, params, binding.matrices, part.names.values())
         table = part.family.log_density(NUMPY, binding.points[number].x, **part.by_state(values))
         highest = table.max(1)
@@ -76,7 +89,7 @@ class CollapseCheck:
         if structure.emissions is None:
             return ()
         sparse = {name: matrix[:: len(matrix) // 500 + 1] for name, matrix in matrices.items()}
-        values = structure.expand(NUMPY, params, sparse, structure.names_of(emissions=True))
+        values = structure.emission_values(params, sparse)
         collapsed = np.zeros(len(structure.states), bool)
         for number, part in enumerate(structure.emissions.parts):
             spread = part.family.spread(part.by_state(values))
@@ -86,9 +99,11 @@ class CollapseCheck:
             narrow = (spread < 0.01 * self._resolution(number, part.family)).any(1)
             if narrow.any() and not part.family.vector:
                 narrow &= self._spiked(number, params) | (spread[:, 0] == 0)
-            *_, scale = part.names.values()
+            scale = part.family.named("scale")
+            scales = [part.names[scale]] if scale else list(part.names.values())
             if exposure is not None:
-                few = exposure[scale].ravel() < 2.5 + spread.shape[1]
+                few = exposure[scales[0]].ravel() < 2.5 + spread.shape[1]
                 narrow |= few & (spread < 0.02 * spread.max(0)).any(1)
-            collapsed |= narrow & structure.natural[scale].free.reshape(len(narrow), -1).any(1)
+            free = np.hstack([structure.natural[k].free.reshape(len(narrow), -1) for k in scales])
+            collapsed |= narrow & free.any(1)
         return tuple(np.flatnonzero(collapsed).tolist())

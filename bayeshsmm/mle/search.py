@@ -1,30 +1,31 @@
 """The search for the maximum: short runs from many starts, then the best of them to the end."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bayeshsmm.mle.chart import Chart
-from bayeshsmm.mle.climb import climb
+from bayeshsmm.basics import Params
+from bayeshsmm.mle.coordinates import Coordinates
 from bayeshsmm.mle.em import expectation_maximisation
+from bayeshsmm.mle.finish import finished
 from bayeshsmm.mle.objective import Objective, shard_bounds
 from bayeshsmm.mle.parallel import Pool
-from bayeshsmm.mle.progress import Progress
+from bayeshsmm.mle.progress import Progress, Report
 from bayeshsmm.mle.run import Run, best_of
 from bayeshsmm.mle.starts import Lead, data_driven_start
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.binding import DataSample
+from bayeshsmm.models.covariates import without_formulas
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.model import structure_of, values_of
 
-_SHORT_EM, _SHORT_CLIMB = 15, 25
+_SHORT_EM, _SHORT_FINISH = 15, 25
 _WAVE, _MOST_WAVES, _MOST_PATIENCE = 12, 10, 4
 #: Up to this many points times states, the search takes further waves just to be sure.
 _CHEAP = 200_000
 #: Runs that end this close in log-likelihood have found one maximum.
 _SAME = 1e-3
-Report = Callable[[float], None] | None
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,19 @@ class Settings:
 class Search:
     """One model and its data, shared by all starts."""
 
-    def __init__(self, model: Model, sample: Sample, settings: Settings) -> None:
+    def __init__(self, model: Model, sample: DataSample, settings: Settings) -> None:
         self.model, self.settings = model, settings
-        self.likelihood = Likelihood(model.structure, sample)
+        self.likelihood = Likelihood(structure_of(model), sample)
         self.sharded = len(shard_bounds(self.likelihood)) > 2
         # EM has no step for coefficients, so starts are found without the formulas.
-        self.plain = model.without_formulas() if model.formulas else model
+        self.plain = without_formulas(model) if model.formulas else model
         self.plain_likelihood = self.likelihood
         if model.formulas:
-            self.plain_likelihood = Likelihood(self.plain.structure, sample)
+            self.plain_likelihood = Likelihood(structure_of(self.plain), sample)
         # A stay that is never seen to end would otherwise draw its table out without limit.
         self.most_ages = max(4096, 5 * len(sample.sequences.values) + 1000)
         if not model.unset:
-            self.most_ages += 2 * len(self.likelihood.tables(model.values())[1].lengths)
+            self.most_ages += 2 * len(self.likelihood.tables(values_of(model))[1].lengths)
 
     def _fresh(self) -> Likelihood:
         return self.likelihood.copy(most_ages=self.most_ages)
@@ -68,7 +69,7 @@ class Search:
     ) -> Run:
         """A short run from one start; under plain EM, the whole run."""
         if number == 0 and not self.model.unset:
-            given = self.model.values()
+            given = values_of(self.model)
             # EM goes over all the data in one piece, where the finish is spread over shards.
             whole = self.settings.plain_em or not self.sharded
             return self._from(given, report) if whole else Run(self._inside(given))
@@ -92,7 +93,7 @@ class Search:
 
     def _by_em(self, params: Params, steps: int, report: Report) -> Run:
         settings, likelihood = self.settings, self.plain_likelihood.copy(most_ages=self.most_ages)
-        to_the_end = settings.plain_em or likelihood.binding.tally is not None
+        to_the_end = settings.plain_em or likelihood.binding.stay_counts is not None
         run = expectation_maximisation(
             likelihood,
             Run(params),
@@ -106,18 +107,18 @@ class Search:
         return run
 
     def _with_other_effects(self, run: Run, rng: np.random.Generator | None, report: Report) -> Run:
-        """A short climb under the formulas, from coefficients that `rng` scatters if given."""
+        """A few steps under the formulas, from coefficients that `rng` scatters if given."""
         objective = Objective(self._fresh())
         if rng is not None and np.isfinite((value := objective(run.params)).loglik):
-            chart = Chart(objective.likelihood, run.params, value.exposure)
-            run.params = chart.other_effects(rng.uniform(0.7, 3.0), rng)
+            coordinates = Coordinates(objective.likelihood, run.params, value.exposure)
+            run.params = coordinates.other_effects(rng.uniform(0.7, 3.0), rng)
         # From scattered coefficients, the runs that are slowest at first often end highest.
-        steps = min(_SHORT_CLIMB * (1 if rng is None else 6), self.settings.max_iter)
-        return climb(objective, run, max_iter=steps, tol=1e-2, report=report)
+        steps = min(_SHORT_FINISH * (1 if rng is None else 6), self.settings.max_iter)
+        return finished(objective, run, max_iter=steps, tol=1e-2, report=report)
 
     def _inside(self, params: Params) -> Params:
         """A zero that an earlier fit estimated is free, but EM could not move it."""
-        parameters = self.plain.structure.parameters if self.settings.max_iter else {}
+        parameters = structure_of(self.plain).parameters if self.settings.max_iter else {}
         return {k: parameters[k].inside(v) if k in parameters else v for k, v in params.items()}
 
     def continued(self, params: Params) -> Run:
@@ -127,15 +128,15 @@ class Search:
 
     def _with_coefficients(self, plain: Params, number: int) -> Params:
         params, given = {}, self.model.params
-        for name, parameter in self.model.structure.parameters.items():
+        for name, parameter in structure_of(self.model).parameters.items():
             if parameter.base is None:
                 params[name] = plain[name]
                 continue
             # On a boundary, no coefficient would have a slope.
             value, constraint = plain[parameter.base.name], parameter.base.constraint
-            if constraint.bounds[1] == 1 or getattr(constraint, "zero", False):
+            if constraint.bounds[1] == 1 or constraint.zero:
                 value = np.clip(value, 1e-4, constraint.bounds[1] - 1e-4)
-            value = np.minimum(value, 100.0) if getattr(constraint, "at_infinity", None) else value
+            value = np.minimum(value, 100.0) if constraint.at_infinity else value
             params[name] = parameter.intercepts(value)
             if name in given:
                 params[name] = np.where(parameter.free & (number > 0), params[name], given[name])
@@ -143,7 +144,7 @@ class Search:
 
     def finish(self, run: Run, report: Report = None, objective: Objective | None = None) -> Run:
         objective = objective or Objective(self._fresh())
-        return climb(
+        return finished(
             objective, run, max_iter=self.settings.max_iter, tol=self.settings.tol, report=report
         )
 
@@ -158,37 +159,20 @@ class Search:
 
         Those that look best after a few steps are finished.
         """
-        size = len(self.likelihood.binding.layout.row) * len(self.model.structure.states)
+        size = len(self.likelihood.binding.layout.row) * len(self.model.states)
         pool = Pool(self.settings.n_jobs, threads=size > 100_000)
-        alone = len(numbers) == 1
-        over_starts = Pool(1) if alone else pool
-        shared, report = over_starts.share(self), progress.show if over_starts.serial else None
+        over_starts = Pool(1) if len(numbers) == 1 else pool
         wanted = 0 if self.settings.plain_em else min(len(numbers), max(4, len(numbers) // 3))
         progress.total += len(numbers) + wanted
+        shared, report = over_starts.share(self), progress.show if over_starts.serial else None
         lead = None if best is None else over_starts.share(Lead.at(self.likelihood.copy(), best))
-        tasks = [
-            (shared, n, s, report, lead)
-            for n, s in zip(numbers, seed.spawn(len(numbers)), strict=True)
-        ]
-        runs = []
-        for run in over_starts.starmap(Search.begin, tasks):
-            runs.append(run)
-            progress.advance()
-        waiting = sorted(range(len(runs)), key=lambda k: -runs[k].loglik)
-        waiting = [k for k in waiting if runs[k].usable or not runs[k].trace]
-        objective = Objective(self._fresh(), pool) if self.sharded and wanted else None
-        while wanted and waiting:
-            chosen, waiting = waiting[:wanted], waiting[wanted:]
-            if objective:
-                finished = (self.finish(runs[k], progress.show, objective) for k in chosen)
-            else:
-                finished = over_starts.starmap(
-                    Search.finish, [(shared, runs[k], report) for k in chosen]
-                )  # type: ignore[assignment]
-            for k, run in zip(chosen, finished, strict=True):
-                runs[k], wanted = run, wanted - run.usable
-                progress.advance()
-        return runs
+        seeds = zip(numbers, seed.spawn(len(numbers)), strict=True)
+        begun = over_starts.starmap(Search.begin, [(shared, *each, report, lead) for each in seeds])
+        runs = list(progress.counted(begun))
+        if self.sharded and wanted:  # the workers are better spent on shards of the data
+            finishing = (progress.show, Objective(self._fresh(), pool))
+            return _best_finished(runs, wanted, Pool(1), self, finishing, progress)
+        return _best_finished(runs, wanted, over_starts, shared, (report,), progress)
 
     def waves(self, runs: list[Run], seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
         """Add waves of starts to `runs`, each built on the best so far, while it may be beaten."""
@@ -218,3 +202,17 @@ class Search:
         """Whether the best run leaves the state in real doubt at much of the data."""
         best = best_of(runs)
         return bool(best.usable and self._fresh().smoothed(best.params).max(1).mean() < 0.9)
+
+
+def _best_finished(
+    runs: list[Run], wanted: int, pool: Pool, search: Search, options: Any, progress: Progress
+) -> list[Run]:
+    """Finish the highest runs until so many of them can be used."""
+    waiting = sorted(range(len(runs)), key=lambda k: -runs[k].loglik)
+    waiting = [k for k in waiting if runs[k].usable or not runs[k].trace]
+    while wanted and waiting:
+        chosen, waiting = waiting[:wanted], waiting[wanted:]
+        done = pool.starmap(Search.finish, [(search, runs[k], *options) for k in chosen])
+        for k, run in zip(chosen, progress.counted(done), strict=True):
+            runs[k], wanted = run, wanted - run.usable
+    return runs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array
 from bayeshsmm.models.emissions import Points
 from bayeshsmm.models.structure import Structure
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm import engine
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, Seed
 from bayeshsmm.mle.bootstrap import replicated, seed_sequence
 from bayeshsmm.mle.fit import fit_mle
 from bayeshsmm.mle.parallel import Pool
@@ -18,23 +18,24 @@ from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.mle.verdict import FitWarning, warn
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.binding import DataSample
+from bayeshsmm.models.model import read_data, structure_of, values_of
 from bayeshsmm.models.recording import recording_of
+from bayeshsmm.models.simulation import resample
 
 
-def _stays_counted(model: Model, _: Sample) -> Any:
-    return model.structure.drop_last, model.structure.start == engine.CENSORED
+def _stays_counted(model: Model, _: DataSample) -> Any:
+    return structure_of(model).drop_last, structure_of(model).start == engine.CENSORED
 
 
-def _columns_used(_: Model, sample: Sample) -> Any:
+def _columns_used(_: Model, sample: DataSample) -> Any:
     """Each column by a number that follows from its values, as it may have no name."""
     values = np.nan_to_num(sample.sequences.values)
     return frozenset(hash(column.tobytes()) for column in values.T)
 
 
-def _columns_of_probabilities(model: Model, sample: Sample) -> int:
-    emissions = model.structure.emissions
+def _columns_of_probabilities(model: Model, sample: DataSample) -> int:
+    emissions = structure_of(model).emissions
     return sum(part.family.discrete for part in emissions.parts) if emissions else 1
 
 
@@ -51,20 +52,20 @@ _LIKE_WITH_LIKE = [
 
 def _on_equal_terms(
     models: list[Model], data: Any, known_states: Any, covariates: Any
-) -> list[tuple[Model, Sample]]:
+) -> list[tuple[Model, DataSample]]:
     """Each model with the data, all conditioned on the same first symbols."""
     if not models:
         raise ValueError("There are no models to compare. Give a list or a dict of them.")
     used = any(model.formulas for model in models)
     read = [
-        model.read(data, known_states, covariates if model.formulas or not used else None)
+        read_data(model, data, known_states, covariates if model.formulas or not used else None)
         for model in models
     ]
     for aspect, remedy in _LIKE_WITH_LIKE:
         if len({aspect(*each) for each in read}) > 1:
             raise ValueError(f"These likelihoods cannot be compared: {remedy}")
-    memory = max(m.structure.emissions.memory if m.structure.emissions else 0 for m, _ in read)
-    if memory and not all(model.structure.emissions for model, _ in read):
+    memory = max(structure_of(model).memory for model, _ in read)
+    if memory and not all(structure_of(model).emissions for model, _ in read):
         raise ValueError(
             "Markov emissions condition on the first symbols and an observed chain does not, so "
             "their likelihoods differ in kind. For the chain, use an HMM with one state and "
@@ -73,7 +74,9 @@ def _on_equal_terms(
     return [(model, dataclasses.replace(sample, conditioned=memory)) for model, sample in read]
 
 
-def _fitted(task: tuple[Model, Sample], seed: Seed, options: dict[str, Any]) -> tuple[MLEFit, bool]:
+def _fitted(
+    task: tuple[Model, DataSample], seed: Seed, options: dict[str, Any]
+) -> tuple[MLEFit, bool]:
     """A fit, and whether it would have warned."""
     with warnings.catch_warnings(record=True, action="always", category=FitWarning) as seen:
         fit = fit_mle(*task, random_seed=seed, progressbar=False, **options)
@@ -81,12 +84,12 @@ def _fitted(task: tuple[Model, Sample], seed: Seed, options: dict[str, Any]) -> 
 
 
 def _name(model: Model) -> str:
-    structure = model.structure
+    structure = structure_of(model)
     parts = [
         f"{len(structure.states)} states",
         *dict.fromkeys(type(p.family).__name__ for p in structure.parts),
     ]
-    memory = structure.emissions.memory if structure.emissions else 0
+    memory = structure.memory
     parts += [f"order {max(memory, structure.order)}"] * (memory > 0 or structure.order > 1)
     return f"{type(model).__name__}({', '.join([*parts, *model.formulas.values()])})"
 
@@ -113,11 +116,10 @@ def select(
     seeds = seed_sequence(random_seed).spawn(len(tasks))
     with Progress("Fitting", len(tasks), progressbar) as progress:
         work = [(pool.share(task), seed, options) for task, seed in zip(tasks, seeds, strict=True)]
-        for fit, warned in pool.starmap(_fitted, work):
+        for fit, warned in progress.counted(pool.starmap(_fitted, work)):
             if warned and fit.converged:  # the table does not show it
                 warn(f"{_name(fit.model)}: {' '.join(fit.notes)}")
             rows.append((fit.loglik, fit.n_parameters, fit.aic, fit.bic, fit.converged))
-            progress.advance()
     names = list(models) if isinstance(models, Mapping) else [_name(model) for model, _ in tasks]
     if len(set(names)) < len(names):
         names = [f"{k}: {name}" for k, name in enumerate(names)]
@@ -145,7 +147,8 @@ def _statistic(shared: Any, seed: np.random.SeedSequence) -> float:
     tables = [sample.covariates for _, sample in tasks if sample.covariates is not None]
     table = pd.concat(tables, axis=1) if tables else None
     table = None if table is None else table.loc[:, ~table.columns.duplicated()]
-    drawn = truth.resample(dataclasses.replace(tasks[0][1], covariates=table), rng, recording)
+    like = dataclasses.replace(tasks[0][1], covariates=table)
+    drawn = resample(structure_of(truth), values_of(truth), like, rng, recording)[0]
     null, alternative = (_fitted((model, drawn), rng, options)[0] for model, _ in tasks)
     return 2 * (alternative.loglik - null.loglik)
 
@@ -174,7 +177,7 @@ def likelihood_ratio_test(
     small, large = (
         fit_mle(*task, random_seed=rng, progressbar=progressbar, **options) for task in tasks
     )
-    recording = recording_of(small.model.structure, small.model.values(), small.sample)
+    recording = recording_of(structure_of(small.model), values_of(small.model), small.sample)
     shared = small.model, tasks, options, recording
     replicates = np.array(replicated(_statistic, shared, n, n_jobs, rng, progressbar))
     statistic = 2 * (large.loglik - small.loglik)

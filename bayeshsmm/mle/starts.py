@@ -4,20 +4,22 @@ Observations are averaged over a moving window and clustered. The clusters stand
 they weight the emissions, and their runs give the stays and jumps. Each start has its own window.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import special
 from scipy.optimize import linear_sum_assignment
 
-from bayeshsmm import engine
-from bayeshsmm.families import NUMPY, Simplex
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.mle.em import expectation_maximisation
-from bayeshsmm.mle.m_step import refit
-from bayeshsmm.mle.run import Run
+from bayeshsmm.basics import Array, Params, quietly
+from bayeshsmm.families import NUMPY
+from bayeshsmm.mle.rough_values import (
+    DIFFUSE,
+    chain_start,
+    emission_start,
+    mean_runs,
+    observed_start,
+    under_geometric_stays,
+)
 from bayeshsmm.mle.segmentation import (
     clusters,
     features_of,
@@ -28,17 +30,12 @@ from bayeshsmm.mle.segmentation import (
     window,
     without_brief_visits,
 )
-from bayeshsmm.models.binding import chain_layout, state_codes
 from bayeshsmm.models.emissions import Points
-from bayeshsmm.models.likelihood import Likelihood, quietly
-from bayeshsmm.models.parameter import Parameter, Params
-from bayeshsmm.models.structure import Structure
+from bayeshsmm.models.likelihood import Likelihood
 
 _MOST_POINTS, _STRETCHES = 120_000, 6
-#: The shape of the gamma law that a start's stays follow.
-_DIFFUSE = 1.5
-#: The share of starts that first take a few steps as an HMM, and how many.
-_THROUGH_MARKOV, _MARKOV_STEPS = 0.6, 12
+#: The share of starts that first take a few steps as an HMM.
+_THROUGH_MARKOV = 0.6
 
 
 def _times(size: int) -> Array:
@@ -67,7 +64,7 @@ def _states_of_clusters(
         return linear_sum_assignment(agreement + 0.1 * rng.random((count, count)), maximize=True)[1]
     emitted = structure.names_of(emissions=True)
     if structure.emissions and any(name in given for name in emitted) and number % 4 < 3:
-        rough = _emission_start(likelihood, given, times, members + 1e-3)
+        rough = emission_start(likelihood, given, times, members + 1e-3)
         values = {
             name: given.get(name, rough[name].mean(0, keepdims=True) + 0 * rough[name])[None]
             for name in emitted
@@ -85,99 +82,6 @@ def _states_of_clusters(
         lateness = members @ position / np.maximum(members.sum(1), 1)
         return np.argsort(-reach, kind="stable")[np.argsort(np.argsort(lateness))]
     return rng.permutation(count) if number else np.arange(count)
-
-
-def _defaults(structure: Structure, given: Params, names: list[str]) -> Params:
-    """Values to build on: the fixed entries as given, and the others at their defaults."""
-    described = {name: structure.natural[name] for name in names}
-    return {
-        k: p.updated(given[k], p.default()) if k in given else p.default()
-        for k, p in described.items()
-    }
-
-
-def _emission_start(likelihood: Likelihood, given: Params, times: Array, weights: Array) -> Params:
-    structure, binding = likelihood.structure, likelihood.binding
-    assert structure.emissions is not None
-    params = _defaults(structure, given, structure.names_of(emissions=True))
-    for part, whole in zip(structure.emissions.parts, binding.points, strict=True):
-        points = whole.at(binding.layout.row[times])
-        params |= refit(
-            structure,
-            part,
-            points.x,
-            points.weighted(weights),
-            params,
-            pseudo_count=0.1,
-            guarded=False,
-        )
-    return params
-
-
-def _chain_start(
-    structure: Structure,
-    given: Params,
-    stays: Array,
-    jumps: Array,
-    longest: int,
-    shapes: Array = None,
-) -> Params:
-    """From each state's mean stay, the shape of a gamma law around it, and the jumps seen."""
-    params = _defaults(structure, given, structure.names_of(emissions=False))
-    jumps = jumps + (0.3 * jumps.mean() + 0.1) * (1 - np.eye(len(jumps)))
-    if structure.stays is None:
-        jumps = jumps + np.diag(jumps.sum(1) * np.maximum(stays - 1, 0.2) + 1e-9)
-    if structure.order == 1:
-        params["transition"] = structure.natural["transition"].updated(params["transition"], jumps)
-    for part in structure.stays.parts if structure.stays else []:
-        assert structure.stays is not None
-        mean = np.maximum(stays[structure.stays.state[part.windows]] - part.family.delay, 1.5)[
-            :, None
-        ]
-        last = max(
-            5 * mean.max(), longest - part.family.delay, getattr(part.family, "max_duration", 1)
-        )
-        lengths = np.arange(1.0, last + 1)
-        shape = _DIFFUSE if shapes is None else shapes[structure.stays.state[part.windows], None]
-        log_weights = (shape - 1) * np.log(lengths - 0.5) - shape * lengths / (mean - 0.5)
-        weights = special.softmax(log_weights, axis=1) + 1e-6 / last / shape**2
-        tables = any(isinstance(each, Simplex) for each in part.family.parameters.values())
-        weights = part.by_law(weights[None])[0] + (0.2 / last if tables else 0.0)
-        params |= refit(structure, part, lengths, weights, params, guarded=False)
-    return params
-
-
-def _runs(labels: Array, count: int) -> tuple[Array, Array, int]:
-    """Each label's mean run, the jumps between runs, and the longest run."""
-    starts = np.flatnonzero(np.diff(labels, prepend=-1))
-    visited, lengths = labels[starts], np.diff(starts, append=len(labels))
-    means = (np.bincount(visited, lengths, count) + 1) / (
-        np.bincount(visited, minlength=count) + 0.5
-    )
-    jumps = np.bincount(visited[:-1] * count + visited[1:], minlength=count**2)
-    return means, jumps.reshape(count, count), int(lengths.max())
-
-
-def _observed_start(
-    likelihood: Likelihood, given: Params, number: int, rng: np.random.Generator
-) -> Params:
-    structure, tally = likelihood.structure, likelihood.binding.tally
-    count = len(structure.states)
-    if structure.stays is None:
-        stays, longest = np.full(count, 2.0), 1
-    elif tally is None:
-        codes = (
-            pd.Series(state_codes(structure.states, likelihood.sample.sequences)).ffill().bfill()
-        )
-        stays, _, longest = _runs(codes.fillna(0).to_numpy(np.intp), count)
-    else:
-        steps, runs = (
-            np.bincount(tally.state, w, count) for w in (tally.length * tally.count, tally.count)
-        )
-        stays, longest = (steps + 1) / (runs + 0.5), likelihood.binding.longest
-    stays = np.where(structure.can_end, stays, 2.0) if structure.stays else stays
-    stays = stays * (rng.lognormal(0, 0.7, count) if number else 1.0)
-    return _chain_start(structure, given, stays, np.zeros((count, count)), longest)
 
 
 class Lead(NamedTuple):
@@ -238,7 +142,7 @@ class _Start:
 
     def with_a_quiet_state(self) -> Array:
         """Clusters, of which one is a rare regime with hardly any noise if the data show one."""
-        parts = zip(self.structure.emissions.parts, self.points, strict=True)  # type: ignore[union-attr]
+        parts = zip(self.structure.emission_parts, self.points, strict=True)
         measured = [part.family.features(x) for part, (x, _) in parts if not part.family.discrete]
         labels = self.clustered()
         if not measured or self.count == 1:
@@ -252,7 +156,14 @@ class _Start:
         state, self.width, self.doubt = np.bincount(labels[quiet]).argmax(), 1, 1e-15
         return np.where(quiet, state, np.where(labels == state, (state + 1) % self.count, labels))
 
-    def merged_and_split(self, lead: Lead) -> Array:
+    def afresh(self, lead: Lead | None = None) -> Params:
+        return self.values(self.with_a_quiet_state() if self.number % 6 == 4 else self.clustered())
+
+    def without_brief_visits(self, lead: Lead) -> Params:
+        """For a maximum that breaks long stays up."""
+        return self.values(without_brief_visits(lead.path, self.rng))
+
+    def merged_and_split(self, lead: Lead) -> Params:
         """For a maximum at which two states share one regime, while another covers two."""
         labels, freed = merged(lead.path, lead.loss, self.rng)
         present = np.unique(labels)
@@ -261,17 +172,19 @@ class _Start:
             [each.at(inside) for each in self.points], int(self.rng.integers(4))
         )[0]
         labels[half_of(inside, features, self.rng)] = freed
-        return labels
+        return self.values(labels)
 
-    def with_regular_stays(self, lead: Lead) -> Params:
+    def with_regular_stays(self, lead: Lead) -> Params | None:
         """For a maximum that misses how much alike in length some states' stays are."""
-        stays, jumps, _ = _runs(lead.path, self.count)
+        if self.structure.markov or lead.params.keys() != self.structure.parameters.keys():
+            return None
+        stays, jumps, _ = mean_runs(lead.path, self.count)
         stays = np.where(
             self.structure.can_end, stays * self.rng.lognormal(0, 0.1, self.count), 2.0
         )
-        shapes = np.where(self.rng.random(self.count) < 0.5, 2 * stays**2, 2 * _DIFFUSE)
+        shapes = np.where(self.rng.random(self.count) < 0.5, 2 * stays**2, 2 * DIFFUSE)
         emissions = {name: lead.params[name] for name in self.structure.names_of(emissions=True)}
-        return _chain_start(self.structure, self.given, stays, jumps, 1, shapes) | emissions
+        return chain_start(self.structure, self.given, stays, jumps, 1, shapes) | emissions
 
     def values(self, labels: Array) -> Params:
         likelihood, rng, count = self.likelihood, self.rng, self.count
@@ -283,48 +196,25 @@ class _Start:
         scattered = np.where(
             members.sum(1, keepdims=True) > 3, 1.0, 100 * rng.random(members.shape) ** 4
         )
-        params = _emission_start(
+        params = emission_start(
             likelihood, self.given, self.times, members + doubt / count * scattered
         )
         seen = likelihood.sample.observed[self.times]
-        stays, jumps, _ = _runs(labels[seen] if seen.any() else labels, count)
+        stays, jumps, _ = mean_runs(labels[seen] if seen.any() else labels, count)
         stays = np.maximum(stays, self.width) * (rng.lognormal(0.3, 0.4) if self.number else 1.0)
-        if self.structure.stays and self.number and rng.random() < _THROUGH_MARKOV:
-            params, stays, jumps = _under_geometric_stays(likelihood, params, stays, jumps)
+        if not self.structure.markov and self.number and rng.random() < _THROUGH_MARKOV:
+            params, stays, jumps = under_geometric_stays(likelihood, params, stays, jumps)
         stays = np.minimum(np.where(self.structure.can_end, stays, 2.0), likelihood.binding.longest)
-        return params | _chain_start(self.structure, self.given, stays, jumps, 1)
+        return params | chain_start(self.structure, self.given, stays, jumps, 1)
 
 
-def _under_geometric_stays(
-    likelihood: Likelihood, emissions: Params, stays: Array, jumps: Array
-) -> tuple[Params, Array, Array]:
-    """The same after a few EM steps of an HMM, whose lax stays hold no early mistake in place."""
-    structure, states = likelihood.structure, likelihood.structure.states
-    transition = structure.natural["transition"]
-    allowed = transition.active | np.eye(len(states), dtype=bool)
-    natural = {
-        "initial": Parameter.new("initial", Simplex(("state",)), {"state": states}),
-        "transition": Parameter.new(
-            "transition", transition.constraint, transition.coords, allowed
-        ),
-        **{name: structure.natural[name] for name in emissions},
-    }
-    markov = replace(structure, start=engine.FRESH, stays=None, natural=natural, parameters=natural)
-    layout = likelihood.binding.layout
-    binding = replace(
-        likelihood.binding, layout=chain_layout(markov, layout.ends, layout.row, None)
-    )
-    run = Run(_chain_start(markov, {}, stays, jumps, 1) | emissions)
-    expectation_maximisation(
-        Likelihood(markov, likelihood.sample, binding),
-        run,
-        max_iter=_MARKOV_STEPS,
-        tol=0.02,
-        polish=False,
-    )
-    leaving = run.params["transition"] * (1 - np.eye(len(states)))
-    stays = 1 / np.maximum(leaving.sum(1), 1e-9)
-    return {name: run.params[name] for name in emissions}, stays, leaving * stays[:, None]
+#: The ways to build on the best fit so far. Each is taken with its chance if none above it was.
+_FROM_A_LEAD: list[tuple[float, Callable[..., Params | None]]] = [
+    (0.15, _Start.afresh),
+    (0.2, _Start.with_regular_stays),
+    (0.15, _Start.without_brief_visits),
+    (1.0, _Start.merged_and_split),
+]
 
 
 @quietly
@@ -337,18 +227,9 @@ def data_driven_start(
     """
     kept = given if number == 0 else {}
     if likelihood.structure.emissions is None:
-        return _observed_start(likelihood, given, number, rng) | kept
+        return observed_start(likelihood, given, number, rng) | kept
     start = _Start(likelihood, given, number, rng)
-    if lead is None or start.count == 1 or rng.random() < 0.15:
-        labels = start.with_a_quiet_state() if number % 6 == 4 else start.clustered()
-    elif (
-        likelihood.structure.stays
-        and lead.params.keys() == likelihood.structure.parameters.keys()
-        and rng.random() < 0.2
-    ):
-        return start.with_regular_stays(lead)
-    elif rng.random() < 0.15:
-        labels = without_brief_visits(lead.path, rng)
-    else:
-        labels = start.merged_and_split(lead)
-    return start.values(labels) | kept
+    for chance, strategy in _FROM_A_LEAD if lead and start.count > 1 else []:
+        if rng.random() < chance and (values := strategy(start, lead)):
+            return values | kept
+    return start.afresh() | kept

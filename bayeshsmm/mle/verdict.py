@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from bayeshsmm.basics import Params, one_draw
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.mle import diagnosis
 from bayeshsmm.mle.run import Run
 from bayeshsmm.mle.search import Search
 from bayeshsmm.models.labels import Symmetry
-from bayeshsmm.models.parameter import Params
 
 
 class FitWarning(UserWarning):
@@ -33,7 +33,7 @@ def collapsed_states(symmetry: Symmetry, run: Run, reference: Params) -> tuple[i
     """A run's collapsed states, under the labels of `reference`."""
     if not run.collapsed:
         return ()
-    order = symmetry.matching({name: value[None] for name, value in run.params.items()}, reference)
+    order = symmetry.matching(one_draw(run.params), reference)
     return tuple(np.flatnonzero(np.isin(order[0], run.collapsed)).tolist())
 
 
@@ -101,7 +101,7 @@ def remarks(search: Search, best: Run, runs: list[Run], symmetry: Symmetry) -> l
     """What is worth knowing, and no cause for a warning."""
     found = []
     long = diagnosis.endless_states(search.likelihood, best.params)[0]
-    if long.any() and search.likelihood.structure.stays:
+    if long.any() and not search.likelihood.structure.markov:
         found.append(
             f"The stays in state {_named(search, np.flatnonzero(long))} are hardly seen to end, "
             "so the data do not bound their mean. Make the state absorbing, fix its law, or use "

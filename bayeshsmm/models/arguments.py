@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from bayeshsmm.basics import Labels, whole_number
 from bayeshsmm.data import Design
 from bayeshsmm.data.labelled import Labelled
 from bayeshsmm.data.symbols import distinct_labels, joined_labels
 from bayeshsmm.families import Emission, Family, Simplex, Sojourn
-from bayeshsmm.families.family import as_values, labels_of, whole_number
+from bayeshsmm.families.family import as_values, labels_of
 from bayeshsmm.families.sojourn import AXES
-from bayeshsmm.models.emissions import Emissions
-from bayeshsmm.models.parameter import Labels
 from bayeshsmm.models.structure import MOST_STATES
 
 
@@ -118,11 +117,9 @@ def _implied_states(arguments: Mapping[str, Any]) -> Any:
 
 def named_states(arguments: Mapping[str, Any]) -> list[Any] | None:
     """The states that labelled values name, in the order in which they first come."""
-    transition, initial, simple = (
-        arguments["transition"],
-        arguments["initial"],
-        arguments.get("order", 1) == 1,
-    )
+    transition = arguments["transition"]
+    initial = arguments["initial"]
+    simple = arguments.get("order", 1) == 1
     axes = []
     if isinstance(transition, Labelled):
         rows, columns = simple and transition.names(0), transition.names(-1)
@@ -136,6 +133,6 @@ def named_states(arguments: Mapping[str, Any]) -> list[Any] | None:
 
 def _families_by_state(arguments: Mapping[str, Any]) -> list[Family]:
     sojourn, emission = arguments.get("sojourn"), arguments.get("emission")
-    parts = Emissions(emission).parts if isinstance(emission, Emission) else []
+    emitted = emission.by_column().values() if isinstance(emission, Emission) else []
     by_state = isinstance(sojourn, Sojourn) and bool(AXES[sojourn.by])
-    return [*(part.family for part in parts), *[sojourn] * by_state]  # type: ignore[list-item]
+    return [*emitted, *[sojourn] * by_state]  # type: ignore[list-item]

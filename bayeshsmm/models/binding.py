@@ -1,16 +1,17 @@
 """Data, known states and covariates, arranged once for a structure as the engine wants them."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayeshsmm import engine
+from bayeshsmm.basics import Array, Labels, Params
 from bayeshsmm.data import Design, Sequences
 from bayeshsmm.families.emission.symbols import words
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.emissions import Points
-from bayeshsmm.models.parameter import Labels, Params
 from bayeshsmm.models.structure import Structure
 
 #: The most time points times windows that one pass may hold, at up to 64 bytes each.
@@ -20,7 +21,7 @@ MOST_DRAWN = 10**9
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class DataSample:
     """Checked data, one entry per time step."""
 
     sequences: Sequences
@@ -35,24 +36,28 @@ class Sample:
         seen = ~np.isnan(self.sequences.values).all(1)
         return seen if self.known is None else seen | (self.known >= 0)
 
-    def part(self, first: int, stop: int) -> "Sample":
+    def part(self, first: int, stop: int) -> "DataSample":
         """The sequences from `first` up to `stop`."""
         whole = self.sequences
         rows = slice(whole.starts[first], whole.ends[stop - 1])
-        sequences = Sequences(
-            whole.values[rows],
-            whole.labels,
-            whole.columns,
-            whole.boolean_columns,
-            whole.declared,
-            ends=whole.ends[first:stop] - rows.start,
-            keys=None if whole.keys is None else whole.keys[first:stop],
-        )
-        return replace(
-            self,
-            sequences=sequences,
-            known=None if self.known is None else self.known[rows],
-            covariates=None if self.covariates is None else self.covariates.iloc[rows],
+        keys = None if whole.keys is None else whole.keys[first:stop]
+        return self.taken(rows, whole.ends[first:stop] - rows.start, keys)
+
+    def taken(self, rows: Any, ends: Array, keys: pd.Index | None) -> "DataSample":
+        """These rows as new sequences, with no index."""
+        plain: Any = {
+            "given_index": None,
+            "grouping": None,
+            "named": False,
+            "ends": ends,
+            "keys": keys,
+        }
+        table = self.covariates
+        return DataSample(
+            replace(self.sequences, values=self.sequences.values[rows], **plain),
+            None if self.known is None else self.known[rows],
+            None if table is None else table.iloc[rows].reset_index(drop=True),
+            self.conditioned,
         )
 
 
@@ -68,11 +73,11 @@ class Binding:
     longest: int
     points: list[Points]  #: for each emission part; empty for an observed chain
     #: [S, U] 0, or -inf where a state is known and is another; None if none is known.
-    allowed: Array = None
+    allowed: Array | None = None
     #: For an observed chain with no gaps, in place of a recursion.
-    tally: engine.Tally | None = None
-    kind_of_stay: Array = None  #: each stay's entry in `tally`
-    first_stays: Array = None  #: where each sequence begins in `kind_of_stay`
+    stay_counts: engine.StayCounts | None = None
+    #: Each stay's entry in `stay_counts`, and the first stay of each sequence.
+    stays_in_order: tuple[Array, ...] = ()
 
 
 def distinct_rows(columns: list[Array], size: int) -> tuple[Array, Array]:
@@ -100,18 +105,17 @@ def covariate_rows(
 
 
 def chain_layout(
-    structure: Structure, ends: Array, row: Array, group: Array | None
+    structure: Structure, ends: Array, row: ArrayLike, group: Array | None
 ) -> engine.Layout:
     stays = structure.stays
-    state = stays.state if stays else np.arange(len(structure.states) ** structure.order)
-    target = stays.target if stays else None
-    return engine.make_layout(ends, row, state, target, start=structure.start, group=group)
+    return engine.make_layout(
+        ends, row, stays.state, stays.target, start=structure.start, group=group
+    )
 
 
 def check_size(structure: Structure, points: int) -> None:
     """Refuse a request whose arrays by time and state are past the limit."""
-    stays = structure.stays
-    windows = len(stays.state) if stays else len(structure.states) ** structure.order
+    windows = len(structure.stays.state)
     if points * windows > MOST_POINT_WINDOWS:
         raise ValueError(
             f"{points:,} time points in {windows:,} states or pairs of states would need about "
@@ -130,7 +134,7 @@ def check_draws(what: str, draws: int, points: int) -> None:
         )
 
 
-def bind(structure: Structure, sample: Sample) -> Binding:
+def bind(structure: Structure, sample: DataSample) -> Binding:
     return (
         _bind_hidden(structure, sample)
         if structure.emissions
@@ -138,7 +142,7 @@ def bind(structure: Structure, sample: Sample) -> Binding:
     )
 
 
-def _bind_hidden(structure: Structure, sample: Sample) -> Binding:
+def _bind_hidden(structure: Structure, sample: DataSample) -> Binding:
     emissions, sequences, known = structure.emissions, sample.sequences, sample.known
     assert emissions is not None
     size = len(sequences.values)
@@ -149,6 +153,7 @@ def _bind_hidden(structure: Structure, sample: Sample) -> Binding:
         encoded = [np.where(counted, x.T, np.nan).T for x in encoded]
     group, matrices = covariate_rows(structure.designs_of(emissions=False), sample.covariates)
     setting, by_setting = covariate_rows(structure.designs_of(emissions=True), sample.covariates)
+    first: Any
     if emissions.discrete:
         row, first = distinct_rows([x for x in (*encoded, known, setting) if x is not None], size)
     else:
@@ -169,12 +174,18 @@ def _bind_hidden(structure: Structure, sample: Sample) -> Binding:
     )
 
 
+def alphabets(structure: Structure, sequences: Sequences) -> tuple[Labels | None, ...]:
+    """For each column of the data, the model's labels if it has any."""
+    found = [part.family.alphabet for part in structure.emission_parts] or [structure.states]
+    return tuple(found) * (sequences.values.shape[1] // len(found))
+
+
 def state_codes(states: Labels, sequences: Sequences) -> Array:
     """An observed chain as positions in its states, NaN where missing."""
     return sequences.codes(0, states, noun="state", remedy="List every state in states=.")
 
 
-def context_steps(ends: Array, order: int) -> tuple[Array, Array]:
+def context_steps(ends: Array, order: int) -> tuple[Array, Any]:
     """How many contexts each sequence has, and the points at which they end.
 
     A chain of order r moves between contexts, and has its first at the r-th point.
@@ -185,7 +196,7 @@ def context_steps(ends: Array, order: int) -> tuple[Array, Array]:
     return counts, np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
 
 
-def _bind_observed(structure: Structure, sample: Sample) -> Binding:
+def _bind_observed(structure: Structure, sample: DataSample) -> Binding:
     sequences, order = sample.sequences, structure.order
     codes = state_codes(structure.states, sequences)
     group, matrices = covariate_rows(structure.designs, sample.covariates)
@@ -198,12 +209,12 @@ def _bind_observed(structure: Structure, sample: Sample) -> Binding:
         return Binding(layout, groups, matrices, int(lengths.max()), [], allowed)
     path = words(codes, sequences.starts, len(structure.states), order - 1)[steps].astype(np.int64)
     layout = chain_layout(structure, ends, [], group)
-    tally, kind, first_stays = engine.tally_stays(
-        path, layout, by_run=structure.stays is not None, drop_last=structure.drop_last
+    counted, *in_order = engine.counted_stays(
+        path, layout, by_run=not structure.markov, drop_last=structure.drop_last
     )
-    can_end = structure.can_end[tally.state]
-    longest = int(tally.length[can_end].max(initial=1))
-    return Binding(layout, groups, matrices, longest, [], None, tally, kind, first_stays)
+    can_end = structure.can_end[counted.state]
+    longest = int(counted.length[can_end].max(initial=1))
+    return Binding(layout, groups, matrices, longest, [], None, counted, tuple(in_order))
 
 
 def observed_with_gaps(

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from bayeshsmm import engine
+from bayeshsmm.basics import Params, whole_number
 from bayeshsmm.data import Design
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import Count, Covariance, Simplex, emission
+from bayeshsmm.families import Count, Covariance, Simplex
 from bayeshsmm.families.emission.symbols import check_contexts
-from bayeshsmm.families.family import check_entries, whole_number
+from bayeshsmm.families.family import check_entries
 from bayeshsmm.models.arguments import rows_of
 from bayeshsmm.models.emissions import EmissionPart, Emissions
-from bayeshsmm.models.parameter import Parameter, Params
+from bayeshsmm.models.parameter import Parameter, coefficients_of
 from bayeshsmm.models.stays import StayPart, Stays
-from bayeshsmm.models.structure import MOST_TRANSITIONS, Structure
+from bayeshsmm.models.structure import MOST_TRANSITIONS, Structure, named_by
 
 FIRST_STAYS = {"complete": engine.FRESH, "under_way": engine.UNDER_WAY, "censored": engine.CENSORED}
 
@@ -31,14 +32,17 @@ def build_structure(arguments: Mapping[str, Any]) -> tuple[Structure | None, Par
     if states is None:
         return None, {}
     check_contexts(len(states), order, MOST_TRANSITIONS)
-    structure = Structure(states, order, engine.STATIONARY, arguments.get("last") == "dropped")
     given: Params = {}
-    _add_transition(structure, given, arguments)
-    if "sojourn" in arguments:
-        allowed = structure.natural["transition"].active
-        structure = replace(structure, stays=Stays(arguments["sojourn"], states, allowed))
-    if "emission" in arguments:
-        structure = replace(structure, emissions=Emissions(arguments["emission"]))
+    transition = _entered(given, _transition(arguments, order), arguments["transition"])
+    structure = Structure(
+        states,
+        order,
+        engine.STATIONARY,
+        arguments.get("last") == "dropped",
+        Stays(arguments.get("sojourn"), states, transition.active),
+        Emissions(arguments["emission"]) if "emission" in arguments else None,
+        {"transition": transition},
+    )
     structure = _with_start(structure, given, arguments)
     for part in structure.parts:
         _add_family(structure, given, part)
@@ -82,19 +86,14 @@ def _with_start(structure: Structure, given: Params, arguments: Mapping[str, Any
             )
         return structure
     rows = dict([next(iter(structure.natural["transition"].coords.items()))])
-    opened = replace(structure, start=FIRST_STAYS[first or "complete"], natural={})
     parameter = Parameter.new("initial", Simplex(tuple(rows)), rows)
-    _add(opened, given, parameter, None if isinstance(initial, str) else initial)
-    opened.natural.update(structure.natural)
-    return opened
+    natural = {"initial": _entered(given, parameter, None if isinstance(initial, str) else initial)}
+    start = FIRST_STAYS[first or "complete"]
+    return replace(structure, start=start, natural=natural | structure.natural)
 
 
-def _add(structure: Structure, given: Params, parameter: Parameter, value: Any) -> None:
-    """Enter a parameter. Zeros in a table of probabilities become structural."""
-    if parameter.name in structure.natural:
-        raise ValueError(
-            f"Two parameters would be called {parameter.name}. Rename a state or column."
-        )
+def _entered(given: Params, parameter: Parameter, value: Any) -> Parameter:
+    """Enter a parameter's value. Zeros in a table of probabilities become structural."""
     if value is not None:
         value = parameter.shaped(value)
         if isinstance(parameter.constraint, Simplex):
@@ -107,13 +106,12 @@ def _add(structure: Structure, given: Params, parameter: Parameter, value: Any) 
         given[parameter.name] = parameter.checked(value)
     elif not parameter.free.any():
         given[parameter.name] = parameter.default()
-    structure.natural[parameter.name] = parameter
+    return parameter
 
 
-def _add_transition(structure: Structure, given: Params, arguments: Mapping[str, Any]) -> None:
-    states, transition = structure.states, arguments["transition"]
-    rows = rows_of(states, structure.order)
-    embedded = "sojourn" in arguments
+def _transition(arguments: Mapping[str, Any], order: int) -> Parameter:
+    states, transition = arguments["states"], arguments["transition"]
+    rows, embedded = rows_of(states, order), "sojourn" in arguments
     parameter = Parameter.new(
         "transition",
         Simplex((*rows, "next_state")),
@@ -130,14 +128,16 @@ def _add_transition(structure: Structure, given: Params, arguments: Mapping[str,
             )
         if not matrix.any():
             raise ValueError("transition is all zeros, so no stay ever ends. Allow a jump.")
-    _add(structure, given, parameter, transition)
+    return parameter
 
 
 def _add_family(structure: Structure, given: Params, part: StayPart | EmissionPart) -> None:
     family, labels = part.family, part.family.coords()
     laws, used = (part.dims, part.used) if isinstance(part, StayPart) else (("state",), True)
-    own = "" if part.key is None else part.prefix.split("_", 1)[1]
+    own = "" if part.key is None else f"{part.label}_"
     for local, name in part.names.items():
+        if name in structure.natural:
+            raise ValueError(f"Two parameters would be called {name}. Rename a state or column.")
         constraint = family.parameters[local]
         if any(labels.get(dim) is None for dim in constraint.dims):
             structure.pending.append(name)
@@ -146,12 +146,10 @@ def _add_family(structure: Structure, given: Params, part: StayPart | EmissionPa
         per_law = math.prod(len(labels[dim] or ()) for dim in constraint.dims)
         check_entries(name, len(structure.states) ** len(laws) * per_law)
         coords |= {own + dim: labels[dim] for dim in constraint.dims}
-        _add(
-            structure, given, Parameter.new(name, constraint, coords, used), family.given.get(local)
-        )
-        if isinstance(family, emission.Bernoulli) and name in given:
-            certain = np.isin(given[name], (0, 1))
-            structure.natural[name] = replace(structure.natural[name], fixed=certain)
+        parameter = Parameter.new(name, constraint, coords, used)
+        parameter = _entered(given, parameter, family.given.get(local))
+        certain = family.certain(given[name]) if name in given else parameter.fixed
+        structure.natural[name] = replace(parameter, fixed=certain)
 
 
 def _add_formulas(structure: Structure, given: Params, designs: Mapping[str, Design]) -> None:
@@ -159,7 +157,7 @@ def _add_formulas(structure: Structure, given: Params, designs: Mapping[str, Des
     for name in designs:
         if name not in names:
             raise ValueError(f"formulas names {name!r}, but the parameters are {listed(names)}.")
-    if "transition" in designs and structure.stays and structure.stays.by_pair:
+    if "transition" in designs and structure.stays.by_pair:
         raise ValueError(
             "A law by transition or next state settles where a stay leads when it begins, so "
             'the jump cannot follow later covariates. Use by="state", or drop the formula on '
@@ -183,21 +181,19 @@ def _add_formulas(structure: Structure, given: Params, designs: Mapping[str, Des
         structure.parameters[coefficients.name] = coefficients
         if name in given:
             given[coefficients.name] = coefficients.intercepts(given.pop(name))
-    structure.pending[:] = [f"{n}_coef" if n in designs else n for n in structure.pending]
+    structure.pending[:] = [coefficients_of(n) if n in designs else n for n in structure.pending]
 
 
 def _fix(structure: Structure, fixed: tuple[str, ...]) -> None:
     names = [*structure.parameters, *structure.pending]
     for text in fixed:
-        name = max(
-            (n for n in names if text == n or text.startswith(f"{n}[")), key=len, default=None
-        )
+        name = named_by(structure, text)
         if name is None:
             raise ValueError(f"fixed names {text!r}, but the parameters are {listed(names, 30)}.")
         if name in structure.pending:
             continue
         parameter = structure.parameters[name]
-        index, mask = parameter.entries(text), np.array(parameter.fixed)
+        index, mask = parameter.index_of(text), np.array(parameter.fixed)
         if isinstance(parameter.constraint, Covariance) and len(index) > 1:
             raise ValueError(f"Fix a state's whole matrix, as in {parameter.label(index[:1])!r}.")
         mask[index] = True

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm import engine
-from bayeshsmm.families import NUMPY, Count, Positive, Probability, sojourn
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.parameter import Parameter, Params
+from bayeshsmm.basics import Array, Params, quietly
+from bayeshsmm.families import NUMPY, Count, Positive, Probability
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.structure import Structure
 
 
@@ -28,7 +27,6 @@ class Renewal(NamedTuple):
 def by_pair(structure: Structure, by_window: Array) -> Array:
     """[groups, W, ...] as [groups, S, S, ...]."""
     stays, allowed = structure.stays, structure.natural["transition"].active
-    assert stays is not None
     window = np.repeat(np.arange(len(allowed))[:, None], len(allowed), axis=1)
     if stays.by_pair:
         window[stays.state, stays.target] = np.arange(len(stays.state))
@@ -38,16 +36,15 @@ def by_pair(structure: Structure, by_window: Array) -> Array:
 
 
 @quietly
-def renewal(structure: Structure, params: Params, horizon: int) -> Renewal:
+def renewal(structure: Structure, values: Params, horizon: int) -> Renewal:
     """The laws of a chain of order 1 without covariates, up to `horizon` steps."""
-    transition, steps = params["transition"], np.arange(horizon + 1)
-    if structure.stays is None:
+    transition, steps = values["transition"][0], np.arange(horizon + 1)
+    if structure.markov:
         jumps = transition * (1 - np.eye(len(transition)))
         leaving, possible = jumps.sum(1, keepdims=True), jumps > 0
         survival = possible[..., None] * transition.diagonal()[:, None, None] ** steps
         embedded, mean = (np.where(possible, x / leaving, 0.0) for x in (jumps, 1))
         return Renewal(embedded, survival[..., :-1] * leaving[..., None], survival, mean)
-    values = {name: value[None] for name, value in params.items()}
     law = by_pair(structure, structure.stays.weighted_law(values, horizon + 1)[1])[0]
     survival = law[..., ::-1].cumsum(-1)[..., ::-1][..., : horizon + 1]
     mean = by_pair(structure, structure.stays.means(values))[0]
@@ -63,9 +60,8 @@ def derived_parameters(structure: Structure) -> dict[str, Parameter]:
         found.append(Parameter.new("mean_sojourn", Positive(), states, can_leave))
     if structure.irreducible:
         found.append(Parameter.new("limit_distribution", Probability(), states))
-    parts = structure.stays.parts if structure.stays else []
-    if parts and all(isinstance(part.family, sojourn.Nonparametric) for part in parts):
-        assert structure.stays is not None
+    parts = structure.stays.parts
+    if parts and all(part.family.tabulated for part in parts):
         support = {
             name: structure.natural[name].active[None] * 1.0
             for p in parts
@@ -84,8 +80,7 @@ def derived_parameters(structure: Structure) -> dict[str, Parameter]:
 
 def _kernel(structure: Structure, values: Params) -> Array:
     stays = structure.stays
-    assert stays is not None
-    lengths = np.arange(1.0, stays.support(values)[0] + 1)
+    lengths = np.arange(1.0, stays.support(values) + 1)
     pmf = np.exp(stays.log_pmf(NUMPY, values, lengths, max(map(len, values.values()))))
     return values["transition"][..., None] * by_pair(structure, pmf)
 
@@ -95,7 +90,7 @@ def derive(structure: Structure, values: Params, names: list[str]) -> Params:
     """The named quantities, from the chain's natural parameters along a leading axis (or 1)."""
     size, transition, stays = len(structure.states), values["transition"], structure.stays
     found = {}
-    if stays:
+    if stays.parts:
         mean = (transition * by_pair(structure, stays.means(values))).sum(-1)
         found["mean_sojourn"] = np.where(mean > 0, mean, np.inf)
     elif structure.order == 1:
@@ -104,7 +99,11 @@ def derive(structure: Structure, values: Params, names: list[str]) -> Params:
         time = np.exp(
             [engine.log_stationary(table) for table in np.log(np.array(transition, order="C"))]
         )
-        time = time * found["mean_sojourn"] if stays else time.reshape(len(time), -1, size).sum(1)
+        time = (
+            time * found["mean_sojourn"]
+            if stays.parts
+            else time.reshape(len(time), -1, size).sum(1)
+        )
         found["limit_distribution"] = time / time.sum(-1, keepdims=True)
     if "kernel" in names:
         found["kernel"] = _kernel(structure, values)

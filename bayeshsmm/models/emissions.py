@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.data import Sequences
-from bayeshsmm.families import Emission, emission
-from bayeshsmm.families.namespace import Array, Namespace
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.families import Emission
+from bayeshsmm.families.namespace import Namespace
+from bayeshsmm.models.part import Part
 
 
 class Points(NamedTuple):
@@ -30,19 +31,8 @@ class Points(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class EmissionPart:
-    family: Emission
-    key: str | None  #: its column's name under `Independent`
+class EmissionPart(Part[Emission]):
     column: int
-
-    @property
-    def prefix(self) -> str:
-        return "emission_" if self.key is None else f"emission_{self.key}_"
-
-    @property
-    def names(self) -> dict[str, str]:
-        """The model's name for each of the family's parameters."""
-        return {local: self.prefix + local for local in self.family.parameters}
 
     def by_state(self, values: Params) -> Params:
         """The family's parameters, [S, 1 or U, ...]."""
@@ -57,19 +47,12 @@ class EmissionPart:
 class Emissions:
     def __init__(self, family: Emission) -> None:
         self.family = family
-        if isinstance(family, emission.Independent):
-            columns = enumerate(family.families.items())
-            self.parts = [EmissionPart(each, key, c) for c, (key, each) in columns]
-        else:
-            self.parts = [EmissionPart(family, None, 0)]
+        columns = enumerate(family.by_column().items())
+        self.parts = [EmissionPart(each, key, c) for c, (key, each) in columns]
 
     @property
     def discrete(self) -> bool:
         return all(part.family.discrete for part in self.parts)
-
-    @property
-    def memory(self) -> int:
-        return max(part.family.memory for part in self.parts)
 
     def encode(self, sequences: Sequences) -> list[Array]:
         """Each part's checked observations by time, NaN where missing."""
@@ -77,12 +60,11 @@ class Emissions:
 
     def log_table(self, xp: Namespace, values: Params, points: list[Points]) -> Array:
         """[S, U] log densities; 0 where nothing is observed."""
-        table = None
+        tables = []
         for part, (x, seen) in zip(self.parts, points, strict=True):
             density = part.family.log_density(xp, x, **part.by_state(values))
-            density = density if seen is None else xp.where(seen, density, 0.0)
-            table = density if table is None else table + density
-        return table
+            tables.append(density if seen is None else xp.where(seen, density, 0.0))
+        return sum(tables[1:], tables[0])
 
     def score(
         self, values: Params, points: list[Points], occupancy: Array, names: set[str]
@@ -110,7 +92,7 @@ class Emissions:
     def decode(self, draws: list[Array]) -> Any:
         """Draws as users hold data: an array, or a DataFrame if the columns have names."""
         decoded = [part.family.decode(x) for part, x in zip(self.parts, draws, strict=True)]
-        columns = getattr(self.family, "columns", None)
-        if isinstance(self.family, emission.Independent):
-            return pd.DataFrame(dict(zip(self.family.columns, decoded, strict=True)))
+        columns = self.family.columns
+        if self.parts[0].key is not None:
+            return pd.DataFrame({part.key: x for part, x in zip(self.parts, decoded, strict=True)})
         return decoded[0] if columns is None else pd.DataFrame(decoded[0], columns=list(columns))

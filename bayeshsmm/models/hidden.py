@@ -1,38 +1,40 @@
 """Hidden Markov and semi-Markov models."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayeshsmm import engine
+from bayeshsmm.basics import Array, Seed, whole_number, xr
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels, doubtful, label_index
 from bayeshsmm.families import Emission
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import check_draws
-from bayeshsmm.models.forecasting import Forecasting, Tracker
+from bayeshsmm.models.forecasting import Tracker
 from bayeshsmm.models.forecasting.sweeps import Sweep
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.methods import ChainModel
+from bayeshsmm.models.model import likelihood_of, structure_of
 from bayeshsmm.models.stays import Sojourns
+from bayeshsmm.models.theory import hidden
 from bayeshsmm.models.theory.arrays import MOST_VALUES
-from bayeshsmm.models.theory.hidden import HiddenTheory
+from bayeshsmm.models.theory.hidden import by_age_arguments
 from bayeshsmm.models.theory.long_run import geometric_arguments
 
-if TYPE_CHECKING:
-    import xarray as xr
 
-
-class HiddenModel(HiddenTheory, Forecasting):
+class HiddenModel(ChainModel):
     """A chain seen only through its emissions.
 
     Methods that take data also take `known_states`, shaped like the data and missing where the
     state is not known, and `covariates` if the model has formulas.
     """
+
+    hidden_chain = hidden.hidden_chain
+    path_log_probability = hidden.path_log_probability
+    observation_marginal = hidden.observation_marginal
+    observation_limit = hidden.observation_limit
 
     @property
     def emission(self) -> Emission:
@@ -49,19 +51,19 @@ class HiddenModel(HiddenTheory, Forecasting):
     ) -> tuple[Any, Any]:
         """Draw `(observations, states)` of length `n`, or lists of them for a list of lengths."""
         split, path, draws = self._simulate(n, random_seed, covariates)
-        emissions = self.structure.emissions
+        emissions = structure_of(self).emissions
         assert emissions is not None
-        return split(emissions.decode(draws)), split(as_labels(self.structure.states, path))
+        return split(emissions.decode(draws)), split(as_labels(structure_of(self).states, path))
 
     def _by_state(self, likelihood: Likelihood, table: Array) -> pd.DataFrame:
-        states, rows = label_index(self.structure.states, "state"), likelihood.sample.sequences
+        states, rows = label_index(structure_of(self).states, "state"), likelihood.sample.sequences
         return pd.DataFrame(table[rows.table_order], rows.table_index, states, copy=False)
 
     def filter(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
         """P(state at t | the data up to t), with the data's index and a column per state."""
-        likelihood, params = self.bind(data, known_states, covariates)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
         filtered = likelihood.filtered(params)[0]
         likelihood.require_possible(params, filtered.running)
         return self._by_state(likelihood, filtered.probabilities)
@@ -70,16 +72,16 @@ class HiddenModel(HiddenTheory, Forecasting):
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
         """P(state at t | all the data), with the data's index and a column per state."""
-        likelihood, params = self.bind(data, known_states, covariates)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
         return self._by_state(likelihood, likelihood.smoothed(params))
 
     def viterbi(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> tuple[pd.Series, float]:
         """A most probable path of states, and log P(path, data) summed over the sequences."""
-        likelihood, params = self.bind(data, known_states, covariates)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
         path, scores = likelihood.best_path(params)
-        states, rows = self.structure.states, likelihood.sample.sequences
+        states, rows = structure_of(self).states, likelihood.sample.sequences
         labels = as_labels(states, path[rows.table_order])
         labels = pd.Categorical(labels, states) if doubtful(states) else labels
         return pd.Series(labels, rows.table_index, name="state", copy=False), float(scores.sum())
@@ -94,15 +96,11 @@ class HiddenModel(HiddenTheory, Forecasting):
         covariates: Any = None,
     ) -> "xr.DataArray":
         """Exact, independent draws of the hidden path given the data, by draw and time."""
-        import xarray as xr
-
-        likelihood, params = self.bind(data, known_states, covariates)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
         sequences, draws = likelihood.sample.sequences, whole_number("draws", draws, 1)
         check_draws("Paths", draws, len(sequences.values))
-        filtered, arguments = likelihood.filtered(params, messages=True)
-        likelihood.require_possible(params, filtered.running)
-        paths = engine.sample_paths(*arguments, filtered, draws, np.random.default_rng(random_seed))
-        labels = as_labels(self.structure.states, paths[:, sequences.table_order])
+        paths = likelihood.drawn_paths(params, draws, np.random.default_rng(random_seed))
+        labels = as_labels(structure_of(self).states, paths[:, sequences.table_order])
         return xr.DataArray(labels, time_coords(sequences.table_index), ("draw", "time"), "state")
 
     def track(
@@ -118,7 +116,7 @@ class HiddenModel(HiddenTheory, Forecasting):
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
         """log P(the data up to t, state at t), shaped like `filter`."""
-        likelihood, params = self.bind(data, known_states, covariates)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
         return self._by_state(likelihood, Sweep(likelihood, params).log_forward())
 
     def log_backward(
@@ -129,32 +127,30 @@ class HiddenModel(HiddenTheory, Forecasting):
         In an HSMM it is also given the data up to t, which tell the age of the stay, and is -inf
         for a state that those exclude.
         """
-        likelihood, params = self.bind(data, known_states, covariates)
-        return self._by_state(likelihood, Sweep(likelihood, params).log_backward())
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        return self._by_state(
+            likelihood, Sweep(likelihood, params).log_backward(likelihood.structure.markov)
+        )
 
     def smooth_pairs(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> "xr.DataArray":
         """P(state at t, next_state at t + 1 | all the data), for all but a sequence's last t."""
-        import xarray as xr
-
-        likelihood, params = self.bind(data, known_states, covariates)
-        sequences, states = likelihood.sample.sequences, label_index(self.structure.states)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        sequences, states = likelihood.sample.sequences, label_index(structure_of(self).states)
         steps = np.delete(np.arange(len(sequences.values)), sequences.ends - 1)
         if (size := len(steps) * len(states) ** 2) > MOST_VALUES:
             raise ValueError(
                 f"The pairs would need {size:,} values ({size * 8 / 2**30:.3g} GiB); the limit is "
                 f"{MOST_VALUES:,}. Work on the data in parts."
             )
-        pairs = Sweep(likelihood, params).pairwise(steps)
+        pairs = Sweep(likelihood, params).pairwise(steps, likelihood.structure.markov)
         coords = time_coords(sequences.index[steps]).assign(state=states, next_state=states)
         return xr.DataArray(pairs, coords, ("time", "state", "next_state"), "probability")
 
 
 def time_coords(index: pd.Index) -> "xr.Coordinates":
     """The data's index as the coordinates of a dimension "time", a coordinate per level."""
-    import xarray as xr
-
     if not isinstance(index, pd.MultiIndex):
         return xr.Coordinates({"time": ("time", index.rename(None))})
     names = [
@@ -213,18 +209,8 @@ class HSMM(HiddenModel):
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(
-            states=states,
-            sojourn=sojourn,
-            emission=emission,
-            transition=transition,
-            initial=initial,
-            first=first,
-            fixed=fixed,
-            formulas=formulas,
-        )
-        assert self.structure.stays is not None
-        if any(None in part.family.coords().values() for part in self.structure.stays.parts):
+        super().__init__(locals())
+        if any(None in part.family.coords().values() for part in structure_of(self).stays.parts):
             raise ValueError(
                 "Hidden stays cannot be measured, so give Nonparametric a max_duration=."
             )
@@ -236,7 +222,7 @@ class HSMM(HiddenModel):
 
     def to_hmm(self, max_duration: int | None = None) -> "HMM":
         """The equivalent HMM, whose states ``"state:age"`` are those of `age_transition`."""
-        return HMM(**self._by_age_arguments(max_duration))
+        return HMM(**by_age_arguments(self, max_duration))
 
 
 class HMM(HiddenModel):
@@ -255,18 +241,13 @@ class HMM(HiddenModel):
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(
-            states=states,
-            emission=emission,
-            transition=transition,
-            initial=initial,
-            fixed=fixed,
-            formulas=formulas,
-        )
+        super().__init__(locals())
 
     def to_semi_markov(self) -> HSMM:
         """The same model as an HSMM, with geometric stays and an embedded matrix."""
-        emissions = {k: v for k, v in self._params.items() if k.startswith("emission_")}
-        designs = self.structure.designs_of(emissions=True)
+        emissions = {
+            k: v for k, v in self._params.items() if k in structure_of(self).of("emission")
+        }
+        designs = structure_of(self).designs_of(emissions=True)
         model = HSMM(**geometric_arguments(self), emission=self.emission, formulas=designs)  # type: ignore[arg-type]
         return model.with_params(**emissions)

@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayeshsmm.families import NUMPY, Angle, Constraint, Real, Simplex
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample
+from bayeshsmm.basics import Array, Params, one_draw, quietly
+from bayeshsmm.families import Angle, Constraint, Real, Simplex
+from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import derive
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.parameter import STATE_DIMS, Parameter, Params
+from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
 from bayeshsmm.models.structure import Structure
 
 _MOST_TO_ENUMERATE, _MOST_ROWS = 5, 5000
@@ -58,14 +57,13 @@ class Symmetry:
         self,
         structure: Structure,
         params: Params,
-        sample: Sample,
+        sample: DataSample,
         also: Callable[[Array], bool] | None = None,
     ) -> None:
         self._structure, self._params, self._sample, self._also = structure, params, sample, also
         self._identity = identity = np.arange(len(structure.states))
-        stays = structure.stays
         self._pinned = np.full(len(identity), structure.emissions is None)
-        self._pinned |= stays is not None and stays.parts[0].key is not None
+        self._pinned |= any(part.key is not None for part in structure.stays.parts)
         if (known := sample.known) is not None:
             self._pinned[known[known >= 0]] = True
         #: States with the same number can be swapped.
@@ -109,6 +107,8 @@ class Symmetry:
         Each feature of a state is measured against how much it varies within a matched state.
         Only the named parameters count, by default all. In a tie the labels stay.
         """
+        if self._pinned.all():
+            return np.tile(self._identity, (len(draws["transition"]), 1))
         both = {name: np.concatenate([v, reference[name][None]]) for name, v in draws.items()}
         described = self._profiles(both, both if names is None else names)
         found, target = described[:-1], described[-1]
@@ -123,8 +123,7 @@ class Symmetry:
 
     def matched(self, params: Params, reference: Params) -> Params:
         """One set of values, relabelled to be closest to those that `reference` has."""
-        draws = {name: value[None] for name, value in params.items()}
-        order = self.matching(draws, params | reference, reference)[0]
+        order = self.matching(one_draw(params), params | reference, reference)[0]
         return relabelled(self._structure, params, order)
 
     @quietly
@@ -134,7 +133,7 @@ class Symmetry:
         structure = self._structure
         if structure.emissions is None:
             return params
-        values, means, spreads = self._typical({k: v[None] for k, v in params.items()}), [], []
+        values, means, spreads = structure.typical(one_draw(params), self._matrices), [], []
         for part in structure.emissions.parts:
             family, own = part.family, part.by_state(values)
             means += [] if family.circular else [family.mean(**own)[:, 0]]
@@ -154,25 +153,17 @@ class Symmetry:
             table = table.sample(_MOST_ROWS, random_state=0)
         return {name: design.matrix(table) for name, design in self._structure.designs.items()}
 
-    def _typical(self, draws: Params) -> Params:
-        """The natural parameters of each draw where the terms have their mean values."""
-        values = dict(draws)
-        for name, matrix in self._matrices.items():
-            linked = values.pop(f"{name}_coef") @ matrix.mean(0)
-            values[name] = self._structure.natural[name].from_link(NUMPY, linked)
-        return values
-
     @quietly
     def _profiles(self, draws: Params, names: Collection[str]) -> Array:
         """[draws, S, features]: what the named parameters say of each state alone."""
-        structure, values = self._structure, self._typical(draws)
+        structure, values = self._structure, self._structure.typical(draws, self._matrices)
         named = {
             (p.base or p).name
             for k, p in structure.parameters.items()
             if k in names or not p.free.any()
         }
         units, features = {}, [values["transition"].sum(1) * ("transition" in named)]
-        for part in structure.emissions.parts if structure.emissions else []:
+        for part in structure.emission_parts:
             own = {local: values[name] for local, name in part.names.items()}
             for local, name in part.names.items():
                 if isinstance(part.family.parameters[local], Real):
@@ -184,13 +175,9 @@ class Symmetry:
                 continue
             features += _evened(values[name] / units.get(name, 1.0), parameter.constraint)
             if name in structure.designs:
-                effects = draws[f"{name}_coef"] * self._matrices[name].std(0)
+                effects = draws[coefficients_of(name)] * self._matrices[name].std(0)
                 features.append(effects / units.get(name, 1.0))
-        stays = (
-            [n for p in structure.stays.parts for n in p.names.values()]
-            if structure.stays
-            else ["transition"]
-        )
+        stays = [n for p in structure.stays.parts for n in p.names.values()] or ["transition"]
         if named >= set(stays):
             features.append(np.log(derive(structure, values, ["mean_sojourn"])["mean_sojourn"]))
         flat = [feature.reshape(*feature.shape[:2], -1) for feature in features]
@@ -201,8 +188,8 @@ def _evened(value: Array, constraint: Constraint) -> list[Array]:
     """A parameter on scales where its error is about even, and no boundary is infinitely far."""
     if isinstance(constraint, Angle):
         return [np.cos(value), np.sin(value)]
-    if getattr(constraint, "at_infinity", None):
+    if constraint.at_infinity:
         return [(1 + value) ** -0.5]
-    if constraint.bounds == (0.0, 1.0) or getattr(constraint, "zero", False):
+    if constraint.bounds == (0.0, 1.0) or constraint.zero:
         return [np.sqrt(value)]
     return [constraint.link(value)]

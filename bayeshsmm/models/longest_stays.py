@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayeshsmm.families import Sojourn, sojourn
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.stays import StayPart
+from bayeshsmm.basics import Array
 from bayeshsmm.models.structure import Structure
 
 
@@ -42,32 +40,8 @@ def runs_of(codes: Array, ends: Array, recurrent: bool) -> pd.DataFrame:
     return pd.concat(tables).dropna().astype({"state": int})
 
 
-def measured(family: Sojourn, runs: pd.DataFrame, states: int) -> Sojourn:
-    """A nonparametric family that reaches the longest of these runs, with its `tail`.
-
-    For each state that is the longest run, the share of its mass that belongs to stays which may
-    go on (those not seen to end, and one more), and the state's overall hazard.
-    """
-    tail = []
-    for state in range(states):
-        own = runs if family.by in ("none", "next_state") else runs[runs["state"] == state]
-        longest = int(own["length"].max()) if len(own) else 1
-        ended = own["ended"][own["length"] == longest]
-        hazard = (own["ended"].sum() + 1) / (own["length"].sum() + 2)
-        tail.append((longest, float(1 - ended.sum() / (len(ended) + 1)), float(hazard)))
-    return family.replace(max_duration=max(each[0] for each in tail), tail=tail)
-
-
 def open_ended(structure: Structure) -> Structure:
     """The structure in which stays can outlast the longest that a fit has seen."""
     stays = structure.stays
-    if stays is None or not any(getattr(part.family, "tail", None) for part in stays.parts):
-        return structure
-
-    def opened(part: StayPart) -> Sojourn:
-        if not getattr(part.family, "tail", None):
-            return part.family
-        longest, share, hazard = np.array(part.family.tail)[stays.state[part.windows]].T[..., None]
-        return sojourn.WithTail(cut=longest, share=share, start=longest, hazard=hazard)
-
-    return replace(structure, stays=stays.with_families(opened))
+    opened = stays.with_families(lambda part: part.family.open_ended(stays.state[part.windows]))
+    return replace(structure, stays=opened)

@@ -1,4 +1,4 @@
-"""What the four models share: values, likelihood, simulation and covariates."""
+"""A model and its values. The functions here are how the other layers get at them."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -9,35 +9,23 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm import engine
+from bayeshsmm.basics import Array, Params, Seed, brief, frozen, whole_number
 from bayeshsmm.data import Design, Sequences, read_covariates, read_known_states, read_sequences
-from bayeshsmm.data.covariates import as_table
 from bayeshsmm.data.labelled import Labelled
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import NUMPY, Family, Real, emission
-from bayeshsmm.families.family import (
-    as_values,
-    brief,
-    frozen,
-    labels_of,
-    saved_class,
-    saved_name,
-    whole_number,
-)
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.families import Family, Real
+from bayeshsmm.families.emission.base import Emission
+from bayeshsmm.families.family import as_values, labels_of, saved_class, saved_name
 from bayeshsmm.models import simulation
 from bayeshsmm.models.arguments import tidy_arguments
-from bayeshsmm.models.binding import Sample, check_size
+from bayeshsmm.models.binding import DataSample, check_size
 from bayeshsmm.models.building import build_structure
-from bayeshsmm.models.derived import Renewal, derive, derived_parameters, renewal
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.parameter import Params, labelled
-from bayeshsmm.models.recording import Recording
+from bayeshsmm.models.parameter import coefficients_of
 from bayeshsmm.models.structure import Structure
 
 if TYPE_CHECKING:
-    import xarray as xr
-
-Seed = int | np.random.Generator | np.random.SeedSequence | None
+    pass
 
 _CLASSES: dict[str, type["Model"]] = {}
 
@@ -52,13 +40,16 @@ class Model:
     def __init_subclass__(cls) -> None:
         _CLASSES[saved_name(cls, cls.__name__)] = cls
 
-    def __init__(self, **arguments: Any) -> None:
-        arguments = tidy_arguments(arguments)
-        structure, given = build_structure(arguments)
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        """`given` are the locals of a subclass's constructor."""
+        arguments = tidy_arguments(
+            {k: v for k, v in given.items() if k not in ("self", "__class__")}
+        )
+        structure, values = build_structure(arguments)
         self.__dict__.update(
             _arguments=arguments,
             _structure=structure,
-            _params={k: frozen(v) for k, v in given.items()},
+            _params={k: frozen(v) for k, v in values.items()},
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -78,7 +69,7 @@ class Model:
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
-        shown = self._arguments_at(self.reported()) | {"formulas": self.formulas or None}
+        shown = self._arguments_at(shown_params(self)) | {"formulas": self.formulas or None}
         if self.states is not None:
             counted = self.states == tuple(range(len(self.states)))
             shown["states"] = len(self.states) if counted else list(self.states)
@@ -87,7 +78,8 @@ class Model:
             for name, value in shown.items()
             if brief(value) != brief(defaults[name].default)
         ]
-        coefficients = [f"{k}={brief(v)}" for k, v in self._params.items() if k.endswith("_coef")]
+        modelled = set(map(coefficients_of, self.formulas))
+        coefficients = [f"{k}={brief(v)}" for k, v in self._params.items() if k in modelled]
         rest = f".with_params({', '.join(coefficients)})" if coefficients else ""
         return "\n".join([f"{type(self).__name__}(", *lines, f"){rest}"])
 
@@ -97,30 +89,16 @@ class Model:
         return self._arguments["states"]
 
     @property
-    def structure(self) -> Structure:
-        """Everything but the values, for the layers that fit and report."""
-        if self._structure is None:
-            raise ValueError("The model's states are not known yet. Give states=, or fit it.")
-        return self._structure
-
-    @property
     def params(self) -> Mapping[str, Array]:
         """The values that are set, by name, as read-only arrays."""
         return MappingProxyType(
             {k: v.values if isinstance(v, Labelled) else v for k, v in self._params.items()}
         )
 
-    def reported(self) -> Params:
-        """`params` as they are shown: a parameter at infinity is infinite."""
-        known = self._structure.parameters if self._structure else {}
-        return {
-            k: known[k].constraint.reported(v) if k in known else v for k, v in self.params.items()
-        }
-
     @property
     def unset(self) -> tuple[str, ...]:
         """The names of the parameters that have no value."""
-        names = [*self.structure.parameters, *self.structure.pending]
+        names = [*structure_of(self).parameters, *structure_of(self).pending]
         return tuple(name for name in names if name not in self._params)
 
     @property
@@ -141,7 +119,7 @@ class Model:
         if self._structure is None:
             return self._arguments.get("first")
         kinds = {engine.FRESH: "complete", engine.UNDER_WAY: "under_way"}
-        return kinds.get(self.structure.start) if self.structure.stays else None
+        return kinds.get(structure_of(self).start) if not structure_of(self).markov else None
 
     @property
     def initial(self) -> Array | str:
@@ -156,13 +134,13 @@ class Model:
         given, params = self._arguments[kind], self._params if params is None else params
         if self._structure is None:
             return given
-        parts = [part for part in self._structure.parts if part.prefix.startswith(kind)]
+        parts = [part for part in self._structure.parts if part.family.component == kind]
         current: dict[Any, Any] = {
             part.key: part.family.replace(**{k: params.get(v) for k, v in part.names.items()})
             for part in parts
         }
-        if isinstance(given, emission.Independent):
-            return emission.Independent(**current)
+        if isinstance(given, Emission):
+            return given.with_columns(current)
         return current if isinstance(given, Mapping) else current[None]
 
     def _arguments_at(self, params: Params) -> dict[str, Any]:
@@ -182,7 +160,7 @@ class Model:
         inside = {k: known[k].inside(v) for k, v in self._params.items() if k in known}
         model = type(self)(**self._arguments_at(self._params | inside) | changes)
         kept = {
-            f"{name}_coef"
+            coefficients_of(name)
             for name in model.formulas
             if model.formulas[name] == self.formulas.get(name)
         }
@@ -191,29 +169,9 @@ class Model:
             for name, value in inside.items()
             if value is not self._params[name]
             and name in model._params
-            and name.partition("_")[0] not in changes
+            and structure_of(self).components[name] not in changes
         }
         return model.with_params(**{k: v for k, v in self._params.items() if k in kept})
-
-    def other_starts(self) -> list[Self]:
-        """The model under each start with a free first state that its `first` leaves open."""
-        first, structure = self._arguments.get("first"), self.structure
-        firsts: list[dict[str, str]] = [{}]
-        if structure.stays is not None and first is None:
-            firsts = [{"first": "complete"}, {"first": "under_way"}]
-        return [self._resolved({"initial": "free", **each}, None) for each in firsts]
-
-    @property
-    def chooses_start(self) -> bool:
-        """Whether `initial` was left out, for a fit to decide."""
-        return self._arguments["initial"] is None and "initial" not in self._params
-
-    def with_its_start(self) -> Self:
-        """The same model, with the start under which it scores no longer left open."""
-        if not self.chooses_start:
-            return self
-        unused = self.initial == "stationary" and "first" in self._arguments
-        return self._resolved({"initial": self.initial} | ({"first": None} if unused else {}), None)
 
     def with_params(self, **values: Any) -> Self:
         """The same model, with its structure, at other values of the named parameters.
@@ -225,9 +183,9 @@ class Model:
         >>> model.with_params(emission_mu=[1, 5]).unset
         ('transition',)
         """
-        checked = {}
+        checked: dict[str, Any] = {}
         for name, value in values.items():
-            structure = self.structure
+            structure = structure_of(self)
             if name in structure.parameters:
                 checked[name] = structure.parameters[name].checked(value)
             elif name in structure.pending:
@@ -236,25 +194,7 @@ class Model:
             else:
                 names = listed([*structure.parameters, *structure.pending], 30)
                 raise ValueError(f"The model has no parameter {name!r}. It has {names}.")
-        return self.holding(self._params | checked)
-
-    def holding(self, params: Params) -> Self:
-        """`with_params` for a whole set of values that is known to be valid."""
-        model = object.__new__(type(self))
-        order = [*self.structure.parameters, *params]
-        held = {name: _private(params[name]) for name in order if name in params}
-        model.__dict__.update(self.__dict__, _params=held)
-        return model
-
-    def values(self, prefix: str | tuple[str, ...] = "") -> Params:
-        """The values, refused with the names of any that are unset and begin with `prefix`."""
-        unset = [name for name in self.unset if name.startswith(prefix)]
-        if unset:
-            raise ValueError(
-                f"This needs a value for {', '.join(unset)}. Give them when building the model or "
-                "with with_params, or estimate them: bh.fit_mle(model, data).model."
-            )
-        return dict(self._params)
+        return holding(self, self._params | checked)
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
         """The arguments that change once the data are seen."""
@@ -278,32 +218,6 @@ class Model:
         variables = [name for design in designs for name in design.variables]
         return read_covariates(covariates, sequences, variables, lengths) if designs else None
 
-    def read(
-        self, data: Any, known_states: Any = None, covariates: Any = None
-    ) -> tuple[Self, Sample]:
-        """Check data. Returns the model with all that they decide (states, symbols, terms)."""
-        if isinstance(data, Sample):
-            return self._resolved(self._decided_by(data.sequences), data.covariates), data
-        family = self._arguments.get("emission")
-        sequences = read_sequences(
-            data, vector=getattr(family, "vector", False), columns=getattr(family, "columns", None)
-        )
-        table = self._covariates(covariates, sequences)
-        model, known = self._resolved(self._decided_by(sequences), table), None
-        if known_states is not None:
-            if family is None:
-                raise ValueError("An observed chain's data are its states. Drop known_states=.")
-            known = read_known_states(known_states, sequences, model.structure.states)
-        return model, Sample(sequences, known, table)
-
-    def bind(
-        self, data: Any, known_states: Any = None, covariates: Any = None
-    ) -> tuple[Likelihood, Params]:
-        """The likelihood of data under a model that has all its values, and those values."""
-        model, sample = self.read(data, known_states, covariates)
-        params = model.values()
-        return Likelihood(model.structure, sample), params
-
     def loglik(
         self,
         data: Any,
@@ -317,23 +231,11 @@ class Model:
         It is -inf for data that the model cannot produce. With `known_states` it is the joint
         probability of the data and those states.
         """
-        likelihood, params = self.bind(data, known_states, covariates)
+        likelihood, params = likelihood_of(self, data, known_states, covariates)
         values = likelihood.per_sequence(params)
         if per_sequence:
             return pd.Series(values, index=likelihood.sample.sequences.keys, name="loglik")
         return float(values.sum())
-
-    def draw(
-        self, ends: Array, table: pd.DataFrame | None, rng: np.random.Generator
-    ) -> tuple[Array, list[Array]]:
-        """Concatenated positions in the states, and each emission part's encoded draws."""
-        return simulation.draw(self.structure, self.values(), ends, table, rng)
-
-    def resample(
-        self, sample: Sample, rng: np.random.Generator, recording: Recording | None = None
-    ) -> Sample:
-        """Data drawn like `sample`: the same lengths, gaps, covariates and known positions."""
-        return simulation.resample(self.structure, self.values(), sample, rng, recording)[0]
 
     def _simulate(
         self, n: int | Sequence[int], seed: Seed, covariates: Any
@@ -342,7 +244,7 @@ class Model:
         lengths = [whole_number("n", length, 1) for length in (n if np.ndim(n) else [n])]  # type: ignore[union-attr]
         if not lengths:
             raise ValueError("n is empty. Give a length, or a list of lengths.")
-        check_size(self.structure, sum(lengths))
+        check_size(structure_of(self), sum(lengths))
         table, ends = self._covariates(covariates, None, lengths), np.cumsum(lengths)
 
         def split(whole: Any) -> Any:
@@ -352,81 +254,8 @@ class Model:
             tables = isinstance(whole, pd.DataFrame)
             return [piece.reset_index(drop=True) for piece in pieces] if tables else pieces
 
-        return split, *self._resolved({}, table).draw(ends, table, np.random.default_rng(seed))
-
-    def _at_rows(
-        self, covariates: Any, named: dict[str, Any]
-    ) -> tuple[Structure, Params, pd.Index]:
-        """The natural parameters along the rows of a table, of one row, or of keywords."""
-        if isinstance(covariates, pd.Series):
-            covariates = covariates.to_frame().T.infer_objects()
-        variables = [v for design in self.structure.designs.values() for v in design.variables]
-        for name in named.keys() - set(variables):
-            raise ValueError(
-                f"No formula uses {name!r}. The model's covariates are "
-                f"{listed(dict.fromkeys(variables)) or 'none'}."
-            )
-        covariates = as_table(covariates)
-        if isinstance(covariates, pd.DataFrame):
-            covariates = covariates.assign(**named)
-        else:
-            named = dict(covariates or {}) | named
-            scalars = not any(np.ndim(value) for value in named.values())
-            covariates = pd.DataFrame(named, index=[0] if scalars else None)
-        structure, params = self.structure, self.values()
-        if structure.pending:
-            raise ValueError("The formulas have not been coded yet. Fit the model first.")
-        matrices = {name: design.matrix(covariates) for name, design in structure.designs.items()}
-        return (
-            structure,
-            structure.expand(NUMPY, params, matrices, structure.natural),
-            covariates.index,
-        )
-
-    def at(self, covariates: Any = None, /, **named: Any) -> Self:
-        """The model without formulas that this one is while the covariates keep given values.
-
-        Give one row of a table, a dict or keywords: ``model.at(sin_day=0, cos_day=-1)``.
-        """
-        structure, values, rows = self._at_rows(covariates, named)
-        if len(rows) != 1:
-            raise ValueError(
-                f"at takes one row of covariates, not {len(rows)}. Use along for many."
-            )
-        plain = self.without_formulas()
-        return plain.holding({k: structure.natural[k].blanked(v[0]) for k, v in values.items()})
-
-    def along(self, covariates: Any = None, /, **named: Any) -> "xr.Dataset":
-        """The parameters, mean stays and limit law at each row of a table of covariates.
-
-        The rows lie along a dimension named after the table's index, or "row".
-        """
-        structure, values, rows = self._at_rows(covariates, named)
-        described = structure.natural | derived_parameters(structure)
-        values = {k: structure.natural[k].blanked(v) for k, v in values.items()}
-        values |= derive(structure, values, [name for name in described if name not in values])
-        values = {k: np.broadcast_to(v, (len(rows), *v.shape[1:])) for k, v in values.items()}
-        taken = {None, *described, *(dim for each in described.values() for dim in each.dims)}
-        return labelled(described, values, rows.rename("row" if rows.name in taken else rows.name))
-
-    def without_formulas(self) -> Self:
-        """The same structure with constant parameters, at the values given when it was built."""
-        fixed = [text for text in self.fixed if not text.split("[")[0].endswith("_coef")]
-        plain = type(self)(**self._arguments | {"formulas": None, "fixed": fixed})
-        return plain.holding(
-            plain._params
-            | {k: v for k, v in self._params.items() if k in plain.structure.parameters}
-        )
-
-    def renewal(self, horizon: int) -> Renewal:
-        """The embedded chain and the laws of the stays, as plain arrays."""
-        if self.structure.designs_of(emissions=False):
-            raise ValueError(
-                "This chain varies with covariates. Choose their values first: model.at(...)."
-            )
-        if self.structure.order > 1:
-            raise ValueError("Stays have no law of their own in a chain of order 2 or more.")
-        return renewal(self.structure, self.values(("transition", "sojourn_")), horizon)
+        coded, rng = self._resolved({}, table), np.random.default_rng(seed)
+        return split, *simulation.draw(structure_of(coded), values_of(coded), ends, table, rng)
 
     def to_dict(self) -> dict[str, Any]:
         """The model as JSON values. `from_dict` is the inverse."""
@@ -455,7 +284,76 @@ class Model:
         # Checked, and then taken as they are: normalising again would change their last digits.
         params = {name: np.array(value, dtype=float) for name, value in saved["params"].items()}
         model.with_params(**{k: v for k, v in params.items() if k not in model.formulas})
-        return model.holding(params)
+        return holding(model, params)
+
+
+def structure_of(model: Model) -> Structure:
+    """Everything but the values."""
+    if model._structure is None:
+        raise ValueError("The model's states are not known yet. Give states=, or fit it.")
+    return model._structure
+
+
+def values_of(model: Model, *components: str) -> Params:
+    """The values of these components, by default all; refused if any is unset."""
+    wanted = structure_of(model).of(*components)
+    if unset := [name for name in model.unset if name in wanted]:
+        raise ValueError(
+            f"This needs a value for {', '.join(unset)}. Give them when building the model or "
+            "with with_params, or estimate them: bh.fit_mle(model, data).model."
+        )
+    return {name: value for name, value in model._params.items() if name in wanted}
+
+
+def check_fixed(model: Model) -> None:
+    for name, parameter in structure_of(model).parameters.items():
+        if parameter.fixed.any() and name not in model.params:
+            raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
+
+
+def holding[M: Model](model: M, params: Params) -> M:
+    """`with_params` for a whole set of values that is known to be valid."""
+    other = object.__new__(type(model))
+    order = [*structure_of(model).parameters, *params]
+    held = {name: _private(params[name]) for name in order if name in params}
+    other.__dict__.update(model.__dict__, _params=held)
+    return other
+
+
+def shown_params(model: Model) -> Params:
+    """`params` as they are shown: a parameter at infinity is infinite."""
+    known = model._structure.parameters if model._structure else {}
+    return {
+        k: known[k].constraint.reported(v) if k in known else v for k, v in model.params.items()
+    }
+
+
+def read_data[M: Model](
+    model: M, data: Any, known_states: Any = None, covariates: Any = None
+) -> tuple[M, DataSample]:
+    """Check data. Returns the model with all that they decide (states, symbols, terms)."""
+    if isinstance(data, DataSample):
+        return model._resolved(model._decided_by(data.sequences), data.covariates), data
+    family = model._arguments.get("emission")
+    sequences = read_sequences(
+        data, vector=getattr(family, "vector", False), columns=getattr(family, "columns", None)
+    )
+    table = model._covariates(covariates, sequences)
+    decided, known = model._resolved(model._decided_by(sequences), table), None
+    if known_states is not None:
+        if family is None:
+            raise ValueError("An observed chain's data are its states. Drop known_states=.")
+        known = read_known_states(known_states, sequences, structure_of(decided).states)
+    return decided, DataSample(sequences, known, table)
+
+
+def likelihood_of(
+    model: Model, data: Any, known_states: Any = None, covariates: Any = None
+) -> tuple[Likelihood, Params]:
+    """The likelihood of data under a model that has all its values, and those values."""
+    model, sample = read_data(model, data, known_states, covariates)
+    params = values_of(model)
+    return Likelihood(structure_of(model), sample), params
 
 
 def _plain(value: Any) -> Any:

@@ -7,21 +7,21 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from bayeshsmm import engine
+from bayeshsmm.basics import Seed
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels
 from bayeshsmm.families import Sojourn
 from bayeshsmm.families.emission.symbols import found_labels
 from bayeshsmm.models.binding import state_codes
-from bayeshsmm.models.forecasting import Forecasting
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.longest_stays import measured, runs_of
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.longest_stays import runs_of
+from bayeshsmm.models.methods import ChainModel
+from bayeshsmm.models.model import read_data, structure_of, values_of
 from bayeshsmm.models.stays import Sojourns
-from bayeshsmm.models.theory import Theory
 from bayeshsmm.models.theory.long_run import geometric_arguments
 
 
-class ObservedModel(Theory, Forecasting):
+class ObservedModel(ChainModel):
     """A chain that is seen directly. Missing states are summed out."""
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
@@ -32,7 +32,7 @@ class ObservedModel(Theory, Forecasting):
     ) -> Any:
         """Draw a sequence of length `n`, or a list of them for a list of lengths."""
         split, path, _ = self._simulate(n, random_seed, covariates)
-        return split(as_labels(self.structure.states, path))
+        return split(as_labels(structure_of(self).states, path))
 
 
 class SemiMarkovChain(ObservedModel):
@@ -60,16 +60,7 @@ class SemiMarkovChain(ObservedModel):
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(
-            states=states,
-            sojourn=sojourn,
-            transition=transition,
-            initial=initial,
-            first=first,
-            last=last,
-            fixed=fixed,
-            formulas=formulas,
-        )
+        super().__init__(locals())
 
     @property
     def sojourn(self) -> Sojourns:
@@ -82,14 +73,14 @@ class SemiMarkovChain(ObservedModel):
         It has no term for the first state or the last stay, whatever `initial`, `first` and
         `last` are (equation 1.7 of the thesis). `loglik` is the exact one.
         """
-        model, sample = self.read(data, None, covariates)
+        model, sample = read_data(self, data, None, covariates)
         structure = dataclasses.replace(
-            model.structure,
+            structure_of(model),
             start=engine.FRESH,
             drop_last=True,
-            natural={k: v for k, v in model.structure.natural.items() if k != "initial"},
+            natural={k: v for k, v in structure_of(model).natural.items() if k != "initial"},
         )
-        params = model.values(("transition", "sojourn_"))
+        params = values_of(model, "transition", "sojourn")
         return float(Likelihood(structure, sample).per_sequence(params).sum())
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
@@ -104,11 +95,9 @@ class SemiMarkovChain(ObservedModel):
             runs = runs[self._structure.can_end[runs["state"]]]
 
         def resolved(key: Any, family: Sojourn) -> Sojourn:
-            if None not in family.coords().values():
-                return family
             own = key[0] if isinstance(key, tuple) else key
             counted = runs if key is None else runs[runs["state"] == states.index(own)]
-            return measured(family, counted, len(states))
+            return family.measured(counted, len(states))
 
         families = {key: resolved(key, family) for key, family in families.items()}
         return changes | {"sojourn": families if isinstance(given, Mapping) else families[None]}
@@ -141,14 +130,7 @@ class MarkovChain(ObservedModel):
         fixed: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(
-            states=states,
-            order=order,
-            transition=transition,
-            initial=initial,
-            fixed=fixed,
-            formulas=formulas,
-        )
+        super().__init__(locals())
 
     @property
     def order(self) -> int:

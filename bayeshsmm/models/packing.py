@@ -9,23 +9,21 @@ import itertools
 import json
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas._libs.tslibs.timezones import get_timezone
 
+from bayeshsmm.basics import xr
 from bayeshsmm.data import Sequences
-from bayeshsmm.data.layout import Grouping
-from bayeshsmm.models.binding import Sample
-
-if TYPE_CHECKING:
-    import xarray as xr
+from bayeshsmm.data.internals import zone_name
+from bayeshsmm.data.timeline import Grouping
+from bayeshsmm.models.binding import DataSample
 
 _Variables = dict[str, tuple[list[str], np.ndarray]]
 
 
-def sample_to_dataset(sample: Sample) -> "xr.Dataset":
+def sample_to_dataset(sample: DataSample) -> "xr.Dataset":
     """Checked data, with their labels, known states and covariates."""
     sequences = sample.sequences
     return pack(
@@ -46,7 +44,7 @@ def sample_to_dataset(sample: Sample) -> "xr.Dataset":
     )
 
 
-def sample_from_dataset(dataset: "xr.Dataset | xr.DataTree") -> Sample:
+def sample_from_dataset(dataset: "xr.Dataset | xr.DataTree") -> DataSample:
     """The inverse of `sample_to_dataset`."""
     saved = unpack(dataset)
     saved["observations"].flags.writeable = False
@@ -61,13 +59,11 @@ def sample_from_dataset(dataset: "xr.Dataset | xr.DataTree") -> Sample:
         named=saved["named"],
         grouping=saved["grouping"] and Grouping(*saved["grouping"]),
     )
-    return Sample(sequences, saved["known_states"], saved["covariates"], saved["conditioned"])
+    return DataSample(sequences, saved["known_states"], saved["covariates"], saved["conditioned"])
 
 
 def pack(fields: Mapping[str, Any]) -> "xr.Dataset":
     """Named values as a Dataset. A label of a class that is not listed here becomes its text."""
-    import xarray as xr
-
     variables: _Variables = {}
     described = {name: _encoded(value, name, variables) for name, value in fields.items()}
     return xr.Dataset(variables, attrs={"contents": json.dumps(described)})
@@ -144,7 +140,7 @@ def _index_apart(index: pd.Index) -> tuple[Any, ...]:
         case pd.IntervalIndex():
             return "intervals", index.left, index.right, index.closed
         case pd.DatetimeIndex():
-            zone = index.tz and get_timezone(index.tz)
+            zone = index.tz and zone_name(index.tz)
             if isinstance(zone, datetime.tzinfo):
                 zone = f"{index.max():%:z}"
             return "dates", index.asi8, index.unit, zone, index.freq

@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayeshsmm.basics import Array, Labels, Params, brief, frozen, xr
 from bayeshsmm.data.symbols import label_index, listed
-from bayeshsmm.families import Constraint, Covariance, Real, Simplex
-from bayeshsmm.families.family import as_values, brief, frozen, labels_of
-from bayeshsmm.families.namespace import Array, Namespace, is_symbolic
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-Params = dict[str, Array]
-Labels = tuple[Any, ...]
+from bayeshsmm.families import Angle, Constraint, Covariance, Real, Simplex
+from bayeshsmm.families.family import as_values, labels_of
+from bayeshsmm.families.namespace import Namespace, is_symbolic
 
 #: The axes that run over states, and so move when states are relabelled.
 STATE_DIMS = ("state", "next_state")
 _NEARLY_ZERO = 1e-4
+
+
+def coefficients_of(name: str) -> str:
+    """The name of what replaces a parameter under a formula."""
+    return f"{name}_coef"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Parameter:
 
     @classmethod
     def new(
-        cls, name: str, constraint: Constraint, coords: dict[str, Labels], used: Array = True
+        cls, name: str, constraint: Constraint, coords: dict[str, Labels], used: Array | bool = True
     ) -> "Parameter":
         """`used` says which laws, along the leading axes, play a part."""
         shape = tuple(map(len, coords.values()))
@@ -77,10 +77,20 @@ class Parameter:
 
     def label(self, index: tuple[int, ...]) -> str:
         """The name of an entry, or of a row, as ArviZ writes it: ``transition[dry, wet]``."""
-        names = [str(labels[k]) for labels, k in zip(self.coords.values(), index, strict=False)]
-        return f"{self.name}[{', '.join(names)}]" if names else self.name
+        return f"{self.name}[{self.entry(index)}]" if index else self.name
 
-    def entries(self, text: str) -> tuple[int, ...]:
+    def entry(self, index: tuple[int, ...]) -> str:
+        return ", ".join(str(axis[k]) for axis, k in zip(self.coords.values(), index, strict=False))
+
+    @property
+    def free_labels(self) -> list[str]:
+        return [self.label(index) for index in map(tuple, np.argwhere(self.free))]
+
+    @property
+    def circular(self) -> bool:
+        return isinstance(self.constraint, Angle)
+
+    def index_of(self, text: str) -> tuple[int, ...]:
         """The inverse of `label`. Positions may stand for labels that are not numbers."""
         by_position = {
             dim: tuple(range(len(labels)))
@@ -184,7 +194,7 @@ class Parameter:
         active = self.active
         if isinstance(self.constraint, Simplex):
             active = active & (np.arange(self.shape[-1]) != self.reference[..., None])
-        new = Parameter.new(f"{self.name}_coef", Real(), {**self.coords, dim: terms}, active)
+        new = Parameter.new(coefficients_of(self.name), Real(), {**self.coords, dim: terms}, active)
         return replace(new, base=self)
 
     @cached_property
@@ -224,8 +234,6 @@ def labelled(
     parameters: Mapping[str, Parameter], values: Params, leading: pd.Index | None = None
 ) -> "xr.Dataset":
     """Values as a Dataset; each has a first axis `leading` if that is given."""
-    import xarray as xr
-
     first = {} if leading is None else {leading.name: leading}
     coords = {
         dim: label_index(labels) for k in values for dim, labels in parameters[k].coords.items()

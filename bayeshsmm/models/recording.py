@@ -1,15 +1,12 @@
 """Records that stop when a state such as "failed" is reached, so that their lengths are data."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from bayeshsmm.data import Sequences
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, state_codes
+from bayeshsmm.basics import Array, Params
+from bayeshsmm.models.binding import DataSample, state_codes
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.structure import Structure
 
 #: A record that nothing else stops is followed for this many times the longest in the data.
@@ -39,7 +36,7 @@ class Recording(NamedTuple):
         return np.minimum(arrivals[np.searchsorted(arrivals, starts)] + 1, ends) - starts
 
 
-def recording_of(structure: Structure, params: Params, sample: Sample) -> Recording | None:
+def recording_of(structure: Structure, params: Params, sample: DataSample) -> Recording | None:
     """How the records stop, if some state is only ever their last; else None."""
     sequences, size = sample.sequences, len(structure.states)
     if len(sequences.ends) < 3 or (structure.emissions and structure.irreducible):
@@ -54,27 +51,9 @@ def recording_of(structure: Structure, params: Params, sample: Sample) -> Record
     return Recording(final, np.isin(last, final)) if len(final) else None
 
 
-def resized(sample: Sample, lengths: Array) -> tuple[Sample, Array]:
-    """Data with other lengths and no index, each sequence cut or run on as its last point is.
-
-    Also returns the rows of `sample` that they were taken from.
-    """
+def resized(sample: DataSample, lengths: Array) -> tuple[DataSample, Array]:
+    """Data with each sequence cut, or run on as its last point is; and their rows in `sample`."""
     old, ends = sample.sequences, np.cumsum(lengths)
     steps = np.arange(ends[-1]) - np.repeat(ends - lengths, lengths)
     rows = np.minimum(steps + np.repeat(old.starts, lengths), np.repeat(old.ends - 1, lengths))
-    sequences = Sequences(
-        old.values[rows],
-        old.labels,
-        old.columns,
-        old.boolean_columns,
-        old.declared,
-        ends=ends,
-        keys=old.keys,
-    )
-    table = sample.covariates
-    return dataclasses.replace(
-        sample,
-        sequences=sequences,
-        known=None if sample.known is None else sample.known[rows],
-        covariates=None if table is None else table.iloc[rows].reset_index(drop=True),
-    ), rows
+    return sample.taken(rows, ends, old.keys), rows

@@ -6,13 +6,17 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm import engine
-from bayeshsmm.families import NUMPY
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, chain_layout, context_steps, covariate_rows
-from bayeshsmm.models.likelihood import EXACT, grid_for, numeric_chain, quietly
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.basics import Array, Params, quietly
+from bayeshsmm.models.binding import (
+    DataSample,
+    alphabets,
+    chain_layout,
+    context_steps,
+    covariate_rows,
+)
 from bayeshsmm.models.recording import Recording, resized
 from bayeshsmm.models.structure import Structure
+from bayeshsmm.models.tables import EXACT, chain_tables
 
 
 def _path(
@@ -24,9 +28,9 @@ def _path(
 ) -> Array:
     lengths, order, size = np.diff(ends, prepend=0), structure.order, len(structure.states)
     group, matrices = covariate_rows(structure.designs_of(emissions=False), table)
-    values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=False))
-    grid = grid_for(structure, values, longest=lengths.max(), points=ends[-1], tolerance=EXACT)
-    chain = numeric_chain(structure, values, grid, 1 if group is None else group.max() + 1)
+    values = structure.chain_values(params, matrices)
+    limits = engine.Limits(lengths.max(), ends[-1], EXACT)
+    chain, grid = chain_tables(structure, values, 1 if group is None else group.max() + 1, limits)
     counts, steps = context_steps(ends, order)
     layout = chain_layout(structure, np.cumsum(counts), [], None if group is None else group[steps])
     if structure.start == engine.CENSORED:
@@ -54,32 +58,31 @@ def draw(
     if structure.emissions is None:
         return path, []
     rows, matrices = covariate_rows(structure.designs_of(emissions=True), table)
-    values = structure.expand(NUMPY, params, matrices, structure.names_of(emissions=True))
+    values = structure.emission_values(params, matrices)
     return path, structure.emissions.draw(rng, values, path, path if rows is None else rows, ends)
 
 
 def resample(
     structure: Structure,
     params: Params,
-    sample: Sample,
+    sample: DataSample,
     rng: np.random.Generator,
-    recording: Recording | None,
-) -> tuple[Sample, Array]:
-    """Data like `sample`, and their path. Under a `recording` they stop by its rule."""
+    recording: Recording | None = None,
+) -> tuple[DataSample, Array]:
+    """Data with the lengths, gaps and covariates of `sample`, and their path.
+
+    Under a `recording` they stop by its rule.
+    """
     if recording is not None:
         sample = resized(sample, recording.follow_up(sample.sequences.lengths, rng))[0]
-    sequences, emissions = sample.sequences, structure.emissions
+    sequences = sample.sequences
     path, draws = draw(structure, params, sequences.ends, sample.covariates, rng)
     values = np.where(np.isnan(sequences.values), np.nan, np.column_stack(draws or [path]))
-    labels = (
-        [getattr(part.family, "symbols", None) for part in emissions.parts]
-        if emissions
-        else [structure.states]
-    )
-    labels *= values.shape[1] // len(labels)
     sample = dataclasses.replace(
         sample,
-        sequences=dataclasses.replace(sequences, values=values, labels=tuple(labels)),
+        sequences=dataclasses.replace(
+            sequences, values=values, labels=alphabets(structure, sequences)
+        ),
         known=None if sample.known is None else np.where(sample.known < 0, -1, path),
     )
     if recording is None:

@@ -6,37 +6,31 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayeshsmm import engine
+from bayeshsmm.basics import Array, Labels, Params
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.engine.grid import check_table_size
-from bayeshsmm.families import NUMPY, Sojourn, sojourn
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.families import NUMPY, Sojourn
+from bayeshsmm.families.namespace import Namespace
 from bayeshsmm.families.sojourn import AXES
-from bayeshsmm.models.parameter import Labels, Params
+from bayeshsmm.models.part import Part
 
 Sojourns = Sojourn | Mapping[Any, Sojourn]
 
 
 @dataclass(frozen=True, eq=False)
-class StayPart:
+class StayPart(Part[Sojourn]):
     """One family and the windows that follow it."""
 
-    family: Sojourn
-    key: Any  #: its key in a dict of families, or None
-    prefix: str
     dims: tuple[str, ...]  #: the axes over its laws
     used: Array  #: which of those laws play a part
     windows: Array
     laws: Array  #: each window's flat position among the laws
-
-    @property
-    def names(self) -> dict[str, str]:
-        """The model's name for each of the family's parameters."""
-        return {local: self.prefix + local for local in self.family.parameters}
 
     def by_window(self, values: Params) -> Params:
         """The family's parameters, [groups, windows, 1, ...]."""
@@ -55,17 +49,41 @@ class StayPart:
         return summed
 
 
-class Stays:
-    """The windows of a semi-Markov chain that may make the jumps in `allowed` [S, S]."""
+class StayLaw(NamedTuple):
+    """The stays of all windows at some values, in NumPy or as a graph."""
 
-    def __init__(self, families: Sojourns, states: Labels, allowed: Array) -> None:
+    log_pmf: Callable[[Array], Array]  #: from lengths [L] to [groups, W, L]
+    windows: int
+    support: Any  #: the lengths that a table must list
+    bounded: bool
+    memoryless: bool
+
+    def whole_table(self, xp: Namespace) -> tuple[Array, engine.Grid] | None:
+        """`Chain.log_stay` and its grid, unless the data decide how long the table must be."""
+        if self.bounded:
+            lengths = xp.arange(1, self.support + 1, dtype="float64")
+            return self.log_pmf(lengths), engine.Grid(lengths, np.empty((2, self.windows, 0)), True)
+        if not self.memoryless:
+            return None
+        grid = engine.geometric_grid(self.windows)
+        # 0 * -inf would spoil the product; the floor is still a probability of zero.
+        return xp.maximum(self.log_pmf(grid.lengths), -1e300) @ grid.mix, grid
+
+
+class Stays:
+    """The windows of a chain that may make the jumps in `allowed` [S, S].
+
+    Without families it is a Markov chain, whose every step is a stay in a state or context.
+    """
+
+    def __init__(self, families: Sojourns | None, states: Labels, allowed: Array) -> None:
         if isinstance(families, Mapping):
             self.by_pair = any(isinstance(key, tuple) for key in families)
         else:
-            self.by_pair = families.by in ("transition", "next_state")
+            self.by_pair = families is not None and families.by in ("transition", "next_state")
         absorbing = ~allowed.any(1)
-        self.state: Array = np.arange(len(states))
-        self.target: Array = None
+        self.state: Array = np.arange(len(allowed))
+        self.target: Array = np.full(len(allowed), -1)  #: -1 unless laws go by pair
         if self.by_pair:
             self.state, self.target = np.nonzero(allowed | np.diag(absorbing))
         #: The windows of absorbing states. They borrow any law, and the engine ignores it.
@@ -73,8 +91,8 @@ class Stays:
         if isinstance(families, Mapping):
             self.parts = self._parts_by_key(families, states)
         else:
-            self.parts = [self._single_part(families, len(states))]
-        self._order = np.argsort(np.concatenate([part.windows for part in self.parts]))
+            self.parts = [] if families is None else [self._single_part(families, len(states))]
+        self._order = np.argsort([w for part in self.parts for w in part.windows])
 
     def _single_part(self, family: Sojourn, size: int) -> StayPart:
         dims, laws = AXES[family.by], np.zeros(len(self.state), np.intp)
@@ -82,12 +100,12 @@ class Stays:
             laws = laws * size + (self.state if dim == "state" else self.target)
         laws[self.endless] = laws[np.argmin(self.endless)]
         used = np.isin(np.arange(size ** len(dims)), laws).reshape((size,) * len(dims))
-        return StayPart(family, None, "sojourn_", dims, used, np.arange(len(laws)), laws)
+        return StayPart(family, None, dims, used, np.arange(len(laws)), laws)
 
     def _parts_by_key(self, families: Mapping[Any, Sojourn], states: Labels) -> list[StayPart]:
         keys = []
         for w, i in enumerate(self.state):
-            pair = None if self.target is None else (states[i], states[self.target[w]])
+            pair = (states[i], states[self.target[w]]) if self.by_pair else None
             keys.append(pair if pair in families else states[i])
         needed = [key for key, endless in zip(keys, self.endless, strict=True) if not endless]
         for key in needed:
@@ -109,10 +127,7 @@ class Stays:
         parts = []
         for key, family in families.items():
             windows = np.flatnonzero([other == key for other in keys])
-            name = "_".join(map(str, key)) if isinstance(key, tuple) else key
-            parts.append(
-                StayPart(family, key, f"sojourn_{name}_", (), np.array(True), windows, 0 * windows)
-            )
+            parts.append(StayPart(family, key, (), np.array(True), windows, 0 * windows))
         return parts
 
     def _joined(self, xp: Namespace, pieces: list[Array], groups: Any) -> Array:
@@ -124,34 +139,41 @@ class Stays:
         return whole[0] if len(whole) == 1 else xp.concatenate(whole, axis=1)[:, self._order]
 
     def _groups(self, values: Params) -> int:
-        return max(len(values[name]) for part in self.parts for name in part.names.values())
+        return max((len(values[k]) for part in self.parts for k in part.names.values()), default=1)
 
     def log_pmf(self, xp: Namespace, values: Params, lengths: Array, groups: Any) -> Array:
         """[groups, W, lengths]."""
+        if not self.parts:
+            return xp.zeros((groups, len(self.state), 1))
         pieces = [part.family.log_pmf(xp, lengths, part.by_window(values)) for part in self.parts]
         return self._joined(xp, pieces, groups)
 
-    def log_table(self, xp: Namespace, values: Params, grid: engine.Grid, groups: Any) -> Array:
-        """`Chain.log_stay`."""
-        table = self.log_pmf(xp, values, grid.lengths, groups)
-        # 0 * -inf would spoil the product; the floor is still a probability of zero.
-        return table if grid.mix is None else xp.maximum(table, -1e300) @ grid.mix
+    def law(self, xp: Namespace, values: Params, groups: Any, varying: bool) -> StayLaw:
+        """A geometric tail is exact only if the laws are not `varying` from group to group."""
+        own = [(part.family, part.by_window(values)) for part in self.parts]
+        ends = [end + f.delay for f, params in own if (end := f.longest(params)) is not None]
+        return StayLaw(
+            lambda lengths: self.log_pmf(xp, values, lengths, groups),
+            len(self.state),
+            reduce(xp.maximum, [*ends, *(f.regular_from(params) for f, params in own)] or [1]),
+            bounded=len(ends) == len(own),
+            memoryless=not varying and all(family.memoryless for family, _ in own),
+        )
 
-    @property
-    def geometric(self) -> bool:
-        """Whether every law is geometric, and so has an exact tail from the first step on."""
-        return all(type(p.family) is sojourn.Geometric and not p.family.delay for p in self.parts)
+    def support(self, values: Params) -> int:
+        return int(self.law(NUMPY, values, 1, True).support)
 
-    def ends(self, values: Params) -> list[Array]:
-        """Where each bounded law ends."""
-        ends = [(p.family.longest(p.by_window(values)), p.family.delay) for p in self.parts]
-        return [end + delay for end, delay in ends if end is not None]
-
-    def support(self, values: Params) -> tuple[int, bool]:
-        """The lengths that a table must list, and whether all laws are bounded and end there."""
-        ends = self.ends(values)
-        rough = [part.family.regular_from(part.by_window(values)) for part in self.parts]
-        return int(max(ends + rough)), len(ends) == len(self.parts)
+    def table(
+        self, values: Params, limits: engine.Limits, varying: bool = True
+    ) -> tuple[Array, engine.Grid]:
+        """`Chain.log_stay`, for as many groups as these laws have, and its grid."""
+        groups = self._groups(values)
+        law = self.law(NUMPY, values, groups, varying)
+        check_table_size(groups, law.windows, int(law.support))
+        at_least = max(limits.at_least, float(law.support))
+        return law.whole_table(NUMPY) or engine.choose_grid(
+            law.log_pmf, limits._replace(at_least=at_least)
+        )
 
     def with_families(self, change: Callable[[StayPart], Sojourn]) -> "Stays":
         """The same windows under other families with the same parameters."""
@@ -159,41 +181,12 @@ class Stays:
         other.parts = [replace(part, family=change(part)) for part in self.parts]
         return other
 
-    def grid(
-        self,
-        values: Params,
-        *,
-        longest: int,
-        points: int,
-        tolerance: float,
-        at_least: int = 1,
-        at_most: float = np.inf,
-    ) -> engine.Grid:
-        """A grid of `at_most` lengths that suits all groups' laws; see `engine.choose_grid`."""
-        (support, bounded), groups = self.support(values), self._groups(values)
-        if bounded:
-            check_table_size(groups, len(self.state), support)
-            return engine.bounded_grid(len(self.state), support)
-
-        def log_pmf(lengths: Array) -> Array:
-            if len(lengths) > at_most:
-                raise engine.TableTooLong("These stays are far longer than the data.")
-            return self.log_pmf(NUMPY, values, lengths, groups)
-
-        return engine.choose_grid(
-            log_pmf,
-            longest=longest,
-            points=points,
-            tolerance=tolerance,
-            at_least=max(at_least, support),
-        )
-
     def weighted_law(self, values: Params, horizon: int) -> tuple[Array, Array]:
         """Lengths (1..`horizon` first) and [groups, W, lengths] weights that sum any smooth
         function over each law."""
         least = max(horizon, 64)
-        grid = self.grid(values, longest=least, points=1, tolerance=1e-12, at_least=least)
-        law = normalised(self.log_pmf(NUMPY, values, grid.lengths, self._groups(values)), grid)
+        table, grid = self.table(values, engine.Limits(least, 1, 1e-12, at_least=least))
+        law = normalised(table, grid)
         short = max(horizon - len(grid.lengths), 0)
         lengths = np.append(grid.lengths, grid.lengths[-1] + np.arange(1, short + 1))
         return lengths, np.pad(law, [(0, 0), (0, 0), (0, short)])
@@ -202,9 +195,9 @@ class Stays:
         """[groups, W] the mean of each window's law; inf where the state is absorbing."""
         groups, pieces = self._groups(values), []
         for part in self.parts:
-            mean = part.family.mean(**part.by_window(values))
-            pieces.append(None if mean is None else mean + part.family.delay)
-        if not any(piece is None for piece in pieces):
+            if (mean := part.family.mean(**part.by_window(values))) is not None:
+                pieces.append(mean + part.family.delay)
+        if len(pieces) == len(self.parts):
             return np.where(self.endless, np.inf, self._joined(NUMPY, pieces, groups)[..., 0])
         means = []
         for first in range(0, groups, 128):

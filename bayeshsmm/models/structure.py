@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
-import numpy as np
-
+from bayeshsmm.basics import Array, Labels, Params
 from bayeshsmm.data import Design
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.families.namespace import NUMPY, Namespace
 from bayeshsmm.models.emissions import EmissionPart, Emissions
-from bayeshsmm.models.parameter import Labels, Parameter, Params
+from bayeshsmm.models.matrices import classes
+from bayeshsmm.models.parameter import Parameter, coefficients_of
 from bayeshsmm.models.stays import StayPart, Stays
 
 MOST_STATES = 1000
@@ -24,7 +25,7 @@ class Structure:
     order: int
     start: int  #: how the engine treats the first stay
     drop_last: bool
-    stays: Stays | None = None  #: None for a Markov chain
+    stays: Stays
     emissions: Emissions | None = None  #: None for an observed chain
     #: The parameters of the laws. Under a formula they vary with the covariates.
     natural: dict[str, Parameter] = field(default_factory=dict)
@@ -35,9 +36,41 @@ class Structure:
     pending: list[str] = field(default_factory=list)
 
     @property
+    def markov(self) -> bool:
+        """Whether the stays have no laws of their own, so that the diagonal sets them."""
+        return not self.stays.parts
+
+    @property
+    def emission_parts(self) -> list[EmissionPart]:
+        return self.emissions.parts if self.emissions else []
+
+    @property
+    def memory(self) -> int:
+        """The number of earlier observations on which one depends."""
+        return max((part.family.memory for part in self.emission_parts), default=0)
+
+    @property
     def parts(self) -> list[StayPart | EmissionPart]:
-        stays, emissions = self.stays, self.emissions
-        return [*(stays.parts if stays else []), *(emissions.parts if emissions else [])]
+        return [*self.stays.parts, *self.emission_parts]
+
+    @cached_property
+    def components(self) -> dict[str, str]:
+        """The argument of the model that each parameter, or its coefficients, belongs to."""
+        found = {"initial": "initial", "transition": "transition"}
+        found |= {name: p.family.component for p in self.parts for name in p.names.values()}
+        return found | {coefficients_of(name): each for name, each in found.items()}
+
+    def of(self, *components: str) -> set[str]:
+        """The names in these components; by default in all."""
+        return {k for k, each in self.components.items() if each in components or not components}
+
+    @property
+    def stays_vary(self) -> bool:
+        return any(self.components[name] == "sojourn" for name in self.designs)
+
+    def coefficients(self, name: str) -> Parameter:
+        """Those of a parameter that has a formula."""
+        return self.parameters[coefficients_of(name)]
 
     @property
     def coords(self) -> dict[str, Labels]:
@@ -60,18 +93,7 @@ class Structure:
     @property
     def irreducible(self) -> bool:
         """Whether the structural zeros let every state lead to every other."""
-        allowed = self.natural["transition"].active
-        rows, size = allowed.shape
-        if allowed.sum(1).min() >= max(size - (self.stays is not None), 1):
-            return True
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        source, column = np.nonzero(allowed)
-        graph = coo_array(
-            (np.ones(len(source)), (source, source * size % rows + column)), (rows, rows)
-        )
-        return connected_components(graph, connection="strong")[0] == 1
+        return not classes(self.natural["transition"].active * 1.0)[0].any()
 
     def siblings(self, name: str, values: Params) -> Params:
         """Those of `values` that belong to a parameter's family, by the family's names for them."""
@@ -80,21 +102,44 @@ class Structure:
 
     def designs_of(self, emissions: bool) -> dict[str, Design]:
         """The formulas on the emissions, or those on the chain."""
-        return {k: v for k, v in self.designs.items() if k.startswith("emission_") == emissions}
+        return {k: v for k, v in self.designs.items() if self._emitted(k) == emissions}
 
     def expand(
         self, xp: Namespace, params: Params, matrices: Params, names: Iterable[str]
     ) -> Params:
         """The named natural parameters, each with a leading axis: 1, or its design's rows."""
         return {
-            name: self.parameters[f"{name}_coef"].modelled(
-                xp, params[f"{name}_coef"], matrices[name]
+            name: self.coefficients(name).modelled(
+                xp, params[coefficients_of(name)], matrices[name]
             )
             if name in self.designs
             else params[name][None]
             for name in names
         }
 
+    def typical(self, params: Params, matrices: Params) -> Params:
+        """The natural parameters, with any leading axes, where the terms have their means."""
+        values = dict(params)
+        for name, matrix in matrices.items():
+            linked = values.pop(coefficients_of(name)) @ matrix.mean(0)
+            values[name] = self.natural[name].from_link(NUMPY, linked)
+        return values
+
+    def emission_values(self, params: Params, matrices: Params) -> Params:
+        return self.expand(NUMPY, params, matrices, self.names_of(emissions=True))
+
+    def chain_values(self, params: Params, matrices: Params) -> Params:
+        return self.expand(NUMPY, params, matrices, self.names_of(emissions=False))
+
     def names_of(self, emissions: bool) -> list[str]:
         """The natural parameters of the emissions, or those of the chain."""
-        return [name for name in self.natural if name.startswith("emission_") == emissions]
+        return [name for name in self.natural if self._emitted(name) == emissions]
+
+    def _emitted(self, name: str) -> bool:
+        return self.components[name] == "emission"
+
+
+def named_by(structure: Structure, text: str) -> str | None:
+    """The parameter that a user's text, such as ``"transition[dry, wet]"``, is about."""
+    names = [*structure.parameters, *structure.pending]
+    return max((n for n in names if text == n or text.startswith(f"{n}[")), key=len, default=None)

@@ -1,20 +1,19 @@
 """The maximum-likelihood estimates and the posterior, side by side."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayeshsmm.bayes import posterior
-from bayeshsmm.families import Angle
-from bayeshsmm.families.constraints import wrapped
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, equal_tails, quietly
+from bayeshsmm.bayes.results import posterior
+from bayeshsmm.families.constraints import Real, wrapped
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models.derived import reported
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.report.intervals import equal_tails, quantiles
+from bayeshsmm.models.model import Model, structure_of, values_of
+from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.report.intervals import quantiles
 from bayeshsmm.report.results import central_model, check_same_data, is_posterior, paired, unwrapped
 
 COLUMNS = [
@@ -24,30 +23,7 @@ COLUMNS = [
 ]
 
 
-@dataclass(frozen=True, eq=False)
-class Quantity:
-    """A named array, and which of its entries have a row."""
-
-    name: str
-    coords: dict[str, tuple[Any, ...]]
-    shown: Array
-    circular: bool = False
-
-    @property
-    def entries(self) -> list[str]:
-        """The labels of each entry shown, as in ``dry, wet``."""
-        axes = list(self.coords.values())
-        return [
-            ", ".join(str(axis[k]) for axis, k in zip(axes, index, strict=True))
-            for index in np.argwhere(self.shown)
-        ]
-
-    @property
-    def rows(self) -> list[str]:
-        return [f"{self.name}[{entry}]" if self.coords else self.name for entry in self.entries]
-
-
-def compare_estimates(mle: Any, idata: xr.DataTree, prob: float = 0.95) -> pd.DataFrame:
+def compare_estimates(mle: MLEFit, idata: xr.DataTree, prob: float = 0.95) -> pd.DataFrame:
     """Tabulate the maximum-likelihood estimates beside the posterior.
 
     The states of each draw are first aligned with the fit's. Where the priors tell states apart,
@@ -71,7 +47,7 @@ def compare_estimates(mle: Any, idata: xr.DataTree, prob: float = 0.95) -> pd.Da
         describe the draws; `z` is (mean - mle) / sd, and NaN for an estimate at infinity.
         Angles are summarised on the circle.
     """
-    if not (is_fit(mle) and is_posterior(idata)):
+    if not (isinstance(mle, MLEFit) and is_posterior(idata)):
         raise TypeError(
             "compare_estimates takes the result of fit_mle and then a posterior, but was given a "
             f"{type(mle).__name__} and a {type(idata).__name__}."
@@ -80,29 +56,23 @@ def compare_estimates(mle: Any, idata: xr.DataTree, prob: float = 0.95) -> pd.Da
     return pd.concat(tables)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
 
 
-def is_fit(result: Any) -> bool:
-    """Whether this came from `fit_mle`, for a model of this package or of PyMC."""
-    return hasattr(type(result), "summary") and hasattr(result, "loglik")
-
-
 def by_quantity(
-    mle: Any | None, idata: xr.DataTree | None, prob: float
-) -> list[tuple[Quantity, pd.DataFrame]]:
+    mle: MLEFit | None, idata: xr.DataTree | None, prob: float
+) -> list[tuple[Parameter, pd.DataFrame]]:
     """The comparison's rows for each quantity, with the columns of whichever fits are given."""
     tails, relabelled = equal_tails(prob), False
-    if isinstance(mle, MLEFit) and idata is not None:
+    if mle is not None and idata is not None and isinstance(mle.model, Model):
         given, (mle, idata) = mle, paired(mle, idata)
         relabelled = mle is not given
     elif mle is not None and idata is not None:
-        check_same_data(mle.observed, idata)
+        check_same_data(mle.sample, idata)
     summary = None if mle is None else mle.summary(prob)
     found, first = [], 0
-    for quantity in _quantities(mle, idata, summary):
-        table = pd.DataFrame(index=quantity.rows)
+    for quantity in filter(lambda each: each.free.any(), _quantities(mle, idata)):
+        table = pd.DataFrame(index=quantity.free_labels)
         if summary is not None:
-            # By position where possible: the states 1 and "1" have the same label.
-            rows = slice(first, first := first + len(table))
-            table = summary.iloc[rows] if isinstance(mle, MLEFit) else summary.loc[table.index]
+            # By position: the states 1 and "1" have the same label.
+            table = summary.iloc[first : (first := first + len(table))]
         if idata is not None:
             table = table.assign(**_described(_draws(idata, quantity), quantity.circular, tails))
         if summary is not None and idata is not None:
@@ -114,34 +84,27 @@ def by_quantity(
     return found
 
 
-def _quantities(mle: Any, idata: Any, summary: Any) -> list[Quantity]:
-    if isinstance(mle, MLEFit) or (mle is None and posterior.has_model(idata)):
-        model = central_model(mle or idata)
-        found = [
-            Quantity(name, p.coords, p.free, isinstance(p.constraint, Angle))
-            for name, p in reported(model.structure, model.values()).items()
-        ]
-        return [quantity for quantity in found if quantity.shown.any()]
-    values = mle.estimates if mle else idata["posterior"].dataset.isel(chain=0, draw=0)
-    found = []
-    for name, value in values.items():
-        coords = {dim: tuple(value.get_index(dim)) for dim in value.dims}
-        shown = np.ones(value.shape, bool)
-        if summary is not None:
-            shown = pd.Index(Quantity(name, coords, shown).rows).isin(summary.index)
-        found.append(Quantity(name, coords, shown.reshape(value.shape)))
-    return [quantity for quantity in found if quantity.shown.any()]
+def _quantities(mle: MLEFit | None, idata: Any) -> list[Parameter]:
+    if mle is not None:
+        return list(mle.at_maximum.described.values())
+    if posterior.has_model(idata):
+        model = central_model(idata)
+        return list(reported(structure_of(model), values_of(model)).values())
+    return [
+        Parameter.new(name, Real(), {dim: tuple(value.get_index(dim)) for dim in value.dims})
+        for name, value in idata["posterior"].dataset.isel(chain=0, draw=0).items()
+    ]
 
 
-def _draws(idata: xr.DataTree, quantity: Quantity) -> Array:
+def _draws(idata: xr.DataTree, quantity: Parameter) -> Array:
     """[chains, draws, entries shown]."""
     found = idata["posterior"].get(posterior.stored(quantity.name))
-    if found is None or found.shape[2:] != quantity.shown.shape:
+    if found is None or found.shape[2:] != quantity.shape:
         raise ValueError(
-            f"The posterior has no draws of {quantity.name} with shape {quantity.shown.shape}. "
+            f"The posterior has no draws of {quantity.name} with shape {quantity.shape}. "
             "Fit the same model both ways."
         )
-    return found.to_numpy().astype(float)[..., quantity.shown]
+    return found.to_numpy().astype(float)[..., quantity.free]
 
 
 @quietly

@@ -11,6 +11,7 @@ from bayeshsmm import engine
 from bayeshsmm.families import Family
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
+from bayeshsmm.models.model import shown_params, structure_of
 from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.report.colours import state_colours
 
@@ -26,20 +27,21 @@ def model_html(model: Model) -> str:
 
 def fit_html(fit: MLEFit) -> str:
     """The criteria, notes and estimates of a fit."""
+    ours = isinstance(fit.model, Model)
     facts = {
         "log-likelihood": f"{fit.loglik:,.4f}",
         "AIC": f"{fit.aic:,.2f}",
         "BIC": f"{fit.bic:,.2f}",
         "parameters": f"{fit.n_parameters:,}",
         "points": f"{fit.n_points:,}",
-        "sequences": f"{len(fit.sample.sequences.ends):,}",
+        **({"sequences": f"{len(fit.sample.sequences.ends):,}"} if ours else {}),
         "converged": "yes" if fit.converged else "NO",
     }
     pieces = [
         f"<b>{escape(type(fit.model).__name__)} by maximum likelihood</b>",
         pd.DataFrame([facts]).to_html(index=False, border=0),
         *(f"<p><i>{escape(note)}</i></p>" for note in fit.notes),
-        _described(fit.model),
+        _described(fit.model) if ours else "",
         "<small><code>summary()</code> adds standard errors and intervals.</small>",
     ]
     return _FRAME.format("".join(pieces))
@@ -48,7 +50,7 @@ def fit_html(fit: MLEFit) -> str:
 def _described(model: Model) -> str:
     if model.states is None:
         return f"<pre>{escape(repr(model))}</pre>"
-    structure, initial = model.structure, model.initial
+    structure, initial = structure_of(model), model.initial
     dots = [
         f'<span style="color: {colour}">●</span> {escape(str(state))}'
         for state, colour in zip(model.states, state_colours(len(model.states)), strict=True)
@@ -89,12 +91,12 @@ def _law(family: Family | Mapping[Any, Family] | str) -> str:
 
 def _values(model: Model) -> str:
     """One table of all that is a number by state, and one for each other parameter."""
-    parameters = model.structure.parameters
-    given = {name: value for name, value in model.reported().items() if name in parameters}
+    parameters = structure_of(model).parameters
+    given = {name: value for name, value in shown_params(model).items() if name in parameters}
     by_state = {k: v for k, v in given.items() if parameters[k].dims == ("state",)}
     tables = [_table(parameters[k], v) for k, v in given.items() if k not in by_state]
     if by_state:
-        tables.insert(0, pd.DataFrame(by_state, list(map(str, model.structure.states))))
+        tables.insert(0, pd.DataFrame(by_state, list(map(str, structure_of(model).states))))
     shown = (
         table.to_html(
             border=0,

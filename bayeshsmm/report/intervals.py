@@ -7,21 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, Seed, equal_tails, quietly
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.mle.information import wald_interval
 from bayeshsmm.models import Model
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.model import holding, structure_of
 from bayeshsmm.report.results import check_result, models_at, models_of
 
-Function = Callable[[Any], Any]
+Quantity = Callable[[Any], Any]
 Bounds = tuple[float | None, float | None] | None
 
 
 def interval(
     fit: MLEFit | xr.DataTree,
-    function: Function,
+    function: Quantity,
     *,
     prob: float = 0.95,
     method: str | None = None,
@@ -115,13 +114,6 @@ def interval(
     return xr.Dataset(variables, template.coords, {"prob": prob, "method": method})
 
 
-def equal_tails(prob: float) -> list[float]:
-    """The two quantiles that leave equal tails around `prob`."""
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.95, but is {prob!r}.")
-    return [(1 - prob) / 2, (1 + prob) / 2]
-
-
 @quietly
 def quantiles(values: Array, levels: list[float]) -> Array:
     """Quantiles along the first axis. Next to an infinite value they are not interpolated."""
@@ -182,7 +174,7 @@ def _labelled(value: Any) -> xr.DataArray:
     return xr.DataArray(numbers)
 
 
-def _evaluated(function: Function, models: list[Model], template: xr.DataArray) -> Array:
+def _evaluated(function: Quantity, models: list[Model], template: xr.DataArray) -> Array:
     values = np.empty((len(models), *template.shape))
     for k, model in enumerate(models):
         value = _numbers(function(model))
@@ -197,7 +189,7 @@ def _evaluated(function: Function, models: list[Model], template: xr.DataArray) 
 
 def _replicated_models(model: Model, replicates: xr.Dataset) -> list[Model]:
     draws = {}
-    for name, parameter in model.structure.parameters.items():
+    for name, parameter in structure_of(model).parameters.items():
         found = replicates.get(name)
         if found is None or found.dims[:1] != ("replicate",) or found.shape[1:] != parameter.shape:
             raise ValueError(
@@ -216,11 +208,13 @@ def _check_within(estimate: Array, low: float, high: float) -> None:
 
 
 def _by_delta_method(
-    fit: MLEFit, function: Function, estimate: Array, prob: float, low: float, high: float
-) -> tuple[Array, Array]:
+    fit: MLEFit, function: Quantity, estimate: Array, prob: float, low: float, high: float
+) -> Array:
     inside = np.clip(estimate, low, high)
-    se = fit.curvature.delta(lambda params: _numbers(function(fit.model.holding(params)))).se
+    se = fit.at_maximum.curvature.delta(
+        lambda params: _numbers(function(holding(fit.model, params)))
+    ).se
     # A value that the structure or a boundary decides varies by rounding alone.
     se = se.reshape(estimate.shape)
     rounding = (se < 1e-11 * np.abs(inside)) | (inside == low) | (inside == high)
-    return wald_interval(inside, np.where(rounding, 0.0, se), prob, low, high)
+    return np.array(wald_interval(inside, np.where(rounding, 0.0, se), prob, low, high))

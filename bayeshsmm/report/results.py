@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayeshsmm.bayes import posterior
-from bayeshsmm.bayes.observations import OBSERVED, as_numbers, squeezed
+from bayeshsmm.basics import Array, Params, one_draw
+from bayeshsmm.bayes.results import posterior
+from bayeshsmm.bayes.results.observations import OBSERVED, as_numbers, squeezed
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import Angle, Count
+from bayeshsmm.families import Count
 from bayeshsmm.families.constraints import wrapped
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.mle import MLEFit
+from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import Sample
+from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.labels import Symmetry, relabelled
+from bayeshsmm.models.model import holding, read_data, structure_of, values_of
 from bayeshsmm.models.packing import sample_to_dataset
-from bayeshsmm.models.parameter import Params
 from bayeshsmm.models.structure import Structure
 
 #: A model with values, a maximum-likelihood fit, or a posterior.
@@ -32,6 +33,8 @@ def is_posterior(result: Any) -> bool:
 
 
 def check_result(result: Any) -> None:
+    if isinstance(result, MLEFit) and not isinstance(result.model, Model):
+        raise TypeError("This needs the fit of a model of this package, not of a PyMC model.")
     if not (isinstance(result, Model | MLEFit) or is_posterior(result)):
         raise TypeError(
             "This needs what fit_mle or fit_posterior returns for a model of this package, but "
@@ -47,10 +50,10 @@ def unwrapped(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
 
 def _continuous(model: Model, draws: Params) -> Params:
     """Draws as a model holds them, with no jump where an angle passes π."""
-    parameters = model.structure.parameters
+    parameters = structure_of(model).parameters
     return {
         name: unwrapped(value)
-        if isinstance(parameters[name].constraint, Angle)
+        if parameters[name].circular
         else parameters[name].constraint.held(value)
         for name, value in draws.items()
     }
@@ -60,7 +63,7 @@ def models_at(model: Model, draws: Params) -> list[Any]:
     """A model for each set of values along the leading axis."""
     draws = _continuous(model, draws)
     sets = zip(*draws.values(), strict=True)
-    return [model.holding(dict(zip(draws, values, strict=True))) for values in sets]
+    return [holding(model, dict(zip(draws, values, strict=True))) for values in sets]
 
 
 def models_of(result: Result, draws: int | None) -> list[Any]:
@@ -77,16 +80,16 @@ def central_model(result: Result) -> Any:
         return result.model if isinstance(result, MLEFit) else result
     model, means = posterior.model_of(result), {}
     for name, value in _continuous(model, posterior.draws_of(result)).items():
-        whole = isinstance(model.structure.parameters[name].constraint, Count)
+        whole = isinstance(structure_of(model).parameters[name].constraint, Count)
         # The largest bound drawn allows every stay that any draw allows.
         means[name] = value.max(0) if whole else value.mean(0)
-    return model.holding(means)
+    return holding(model, means)
 
 
-def sample_for(result: Result, data: Any, known_states: Any, covariates: Any) -> Sample:
+def sample_for(result: Result, data: Any, known_states: Any, covariates: Any) -> DataSample:
     """The data given, checked; or else those that were fitted."""
     if data is not None:
-        return central_model(result).read(data, known_states, covariates)[1]
+        return read_data(central_model(result), data, known_states, covariates)[1]
     if isinstance(result, Model):
         raise ValueError("A model holds no data. Pass them as data=, or pass a fit.")
     if known_states is not None or covariates is not None:
@@ -103,8 +106,8 @@ def paired(mle: MLEFit, idata: xr.DataTree) -> tuple[MLEFit, xr.DataTree]:
     if not posterior.has_model(idata):
         idata = _with_model(mle, idata)
     if len(set(json.loads(idata["posterior"].attrs[posterior.PRIOR_CLASSES]))) > 1:
-        mle = _following(mle, central_model(idata).values())
-    return mle, posterior.aligned(idata, mle.model.values())
+        mle = _following(mle, values_of(central_model(idata)))
+    return mle, posterior.aligned(idata, values_of(mle.model))
 
 
 def check_same_data(fitted: Mapping[str, Array], idata: xr.DataTree) -> None:
@@ -115,8 +118,8 @@ def check_same_data(fitted: Mapping[str, Array], idata: xr.DataTree) -> None:
             raise ValueError(f"The fit and the posterior are of different data. {_REMEDY}")
 
 
-def _same_sample(structure: Structure, a: Sample, b: Sample) -> bool:
-    def arrays(sample: Sample) -> list[Array]:
+def _same_sample(structure: Structure, a: DataSample, b: DataSample) -> bool:
+    def arrays(sample: DataSample) -> list[Array]:
         sequences = as_numbers(structure, sample).sequences
         known = np.full(len(sequences.values), -1) if sample.known is None else sample.known
         terms = [design.matrix(sample.covariates) for design in structure.designs.values()]
@@ -129,7 +132,7 @@ def _same_sample(structure: Structure, a: Sample, b: Sample) -> bool:
 
 def _described(model: Model) -> dict[str, Any]:
     """What two fits of one model share, by the name that a message gives it."""
-    structure = model.structure
+    structure = structure_of(model)
     starts = [
         "a complete first stay",
         "a stationary one",
@@ -148,7 +151,7 @@ def _described(model: Model) -> dict[str, Any]:
 
 
 def _check_same_model(mle: MLEFit, idata: xr.DataTree) -> None:
-    model, draws, structure = mle.model, idata["posterior"].dataset, mle.model.structure
+    model, draws, structure = mle.model, idata["posterior"].dataset, structure_of(mle.model)
     own = posterior.has_model(idata)
     other = _described(posterior.model_of(idata) if own else model)
     for aspect, value in _described(model).items():
@@ -179,7 +182,7 @@ def _check_same_model(mle: MLEFit, idata: xr.DataTree) -> None:
 
 def _with_model(mle: MLEFit, idata: xr.DataTree) -> xr.DataTree:
     """What `pm.sample` drew from `build_model`, as `fit_posterior` would hold it."""
-    structure, draws = mle.model.structure, posterior.draws_of(idata, model=mle.model)
+    structure, draws = structure_of(mle.model), posterior.draws_of(idata, model=mle.model)
     attrs = {
         posterior.MODEL: json.dumps(mle.model.to_dict()),
         posterior.PRIOR_CLASSES: json.dumps([0] * len(structure.states)),
@@ -192,15 +195,15 @@ def _with_model(mle: MLEFit, idata: xr.DataTree) -> xr.DataTree:
 
 def _following(mle: MLEFit, reference: Params) -> MLEFit:
     """The same maximum, with its states relabelled to be closest to `reference`."""
-    structure, params = mle.model.structure, mle.model.values()
+    structure, params = structure_of(mle.model), values_of(mle.model)
     if structure.emissions is None:
         return mle
     symmetry = Symmetry(structure, params, mle.sample)
-    order = symmetry.matching({k: v[None] for k, v in params.items()}, reference)[0]
+    order = symmetry.matching(one_draw(params), reference)[0]
     if (order == np.arange(len(order))).all():
         return mle
+    model = holding(mle.model, relabelled(structure, params, order))
+    collapsed = tuple(np.flatnonzero(np.isin(order, mle.at_maximum.collapsed)).tolist())
     return dataclasses.replace(
-        mle,
-        model=mle.model.holding(relabelled(structure, params, order)),
-        collapsed=tuple(np.flatnonzero(np.isin(order, mle.collapsed)).tolist()),
+        mle, model=model, at_maximum=ModelEstimates(model, mle.sample, collapsed)
     )

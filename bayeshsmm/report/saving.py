@@ -12,6 +12,7 @@ import xarray as xr
 
 from bayeshsmm.data.files import write_whole
 from bayeshsmm.mle import MLEFit
+from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.models import Model
 from bayeshsmm.models.packing import pack, sample_from_dataset, sample_to_dataset, unpack
 from bayeshsmm.report.results import is_posterior
@@ -24,7 +25,7 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # HDF5 does not notice a changed digit in a string or an array, and ignores what follows its own
 # bytes. So a file ends with this mark and the SHA-256 of all that precedes the mark.
 _CHECKSUM_MARK, _DIGEST_SIZE = b"bayeshsmm-sha256", 32
-_FIT_FIELDS = ("loglik", "converged", "trace", "starts", "notes", "collapsed")
+_FIT_FIELDS = ("loglik", "converged", "trace", "starts", "notes")
 
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
@@ -107,14 +108,15 @@ def _as_tree(result: Any) -> tuple[str, xr.DataTree]:
         return "posterior", storable(result)
     if isinstance(result, Model):
         return "model", xr.DataTree(xr.Dataset(attrs={"model": json.dumps(result.to_dict())}))
-    if not isinstance(result, MLEFit):
+    if not (isinstance(result, MLEFit) and isinstance(result.model, Model)):
         raise TypeError(
             "save takes a model of this package, its MLEFit or a posterior, and then a path; not "
             f"a {type(result).__name__}. A pm.Model and its fit are code, which is never saved."
         )
     tree = _as_tree(result.model)[1]
     tree.attrs["rivals"] = json.dumps([rival.to_dict() for rival in result.rivals])
-    tree["fit"] = pack({name: getattr(result, name) for name in _FIT_FIELDS})
+    fields = {name: getattr(result, name) for name in _FIT_FIELDS}
+    tree["fit"] = pack(fields | {"collapsed": result.at_maximum.collapsed})
     tree["sample"] = sample_to_dataset(result.sample)
     return "fit", tree
 
@@ -124,11 +126,13 @@ def _read_model(tree: xr.DataTree) -> Model:
 
 
 def _read_fit(tree: xr.DataTree) -> MLEFit:
+    model, fields = _read_model(tree), unpack(tree["fit"].dataset)
+    sample = sample_from_dataset(tree["sample"].dataset)
     return MLEFit(
-        model=_read_model(tree),
-        sample=sample_from_dataset(tree["sample"].dataset),
+        model=model,
+        at_maximum=ModelEstimates(model, sample, fields.pop("collapsed")),
         rivals=tuple(map(Model.from_dict, json.loads(tree.attrs["rivals"]))),
-        **unpack(tree["fit"].dataset),
+        **fields,
     )
 
 

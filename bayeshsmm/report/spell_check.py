@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayeshsmm.basics import Array, Seed, equal_tails, whole_number
 from bayeshsmm.data import Sequences, spells
 from bayeshsmm.data.symbols import label_index
-from bayeshsmm.families import emission
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, check_draws, state_codes
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.binding import DataSample, check_draws, state_codes
+from bayeshsmm.models.model import read_data, structure_of, values_of
 from bayeshsmm.models.recording import recording_of
 from bayeshsmm.models.simulation import resample
-from bayeshsmm.report.intervals import equal_tails, quantiles
+from bayeshsmm.report.intervals import quantiles
 from bayeshsmm.report.results import Result, central_model, models_of, sample_for
 
 _STATISTICS = ["count", "mean", "sd", "longest"]
@@ -65,16 +63,16 @@ def check_spells(
     model, rng = central_model(result), np.random.default_rng(random_seed)
     sample = sample_for(result, data, known_states, covariates)
     sample = replace(sample, sequences=replace(sample.sequences, grouping=None))  # in time order
-    model = model.read(sample)[0]
+    model = read_data(model, sample)[0]
     symbols = _symbols(model)
     of = _checked_subject(of, model, symbols)
     labels = symbols if symbols and of == "observations" else model.states
     check_draws("Spells", draws, len(labels) * _MOST_LENGTHS)
     models, seen, drawn = models_of(result, draws), [], []
-    recording = recording_of(model.structure, model.values(), sample)
+    recording = recording_of(structure_of(model), values_of(model), sample)
     for k in range(draws):
-        each = models[k % len(models)].read(sample)[0]
-        replicate, codes = resample(each.structure, each.values(), sample, rng, recording)
+        each = read_data(models[k % len(models)], sample)[0]
+        replicate, codes = resample(structure_of(each), values_of(each), sample, rng, recording)
         if of == "states":
             given = each.sample_states(sample, 1, rng).to_numpy()[0]
             seen.append(_lengths(label_index(labels).get_indexer(given), sample, len(labels)))
@@ -101,12 +99,8 @@ def check_spells(
 
 def _symbols(model: Any) -> tuple[Any, ...] | None:
     """The values that an observation can take, if it is one symbol."""
-    if model.structure.emissions is None:
-        return model.states
-    family = model.structure.emissions.family
-    if isinstance(family, emission.Bernoulli):
-        return (0, 1)
-    return family.symbols if isinstance(family, emission.Categorical) else None
+    emissions = structure_of(model).emissions
+    return emissions.family.outcomes if emissions else model.states
 
 
 def _checked_subject(of: str | None, model: Any, symbols: tuple[Any, ...] | None) -> str:
@@ -114,18 +108,18 @@ def _checked_subject(of: str | None, model: Any, symbols: tuple[Any, ...] | None
         raise ValueError(f'of must be "observations" or "states", not {of!r}.')
     if of == "observations" and symbols is None:
         raise ValueError('Only symbols and yes-or-no data come in runs. Use of="states".')
-    if model.structure.emissions is None:
+    if structure_of(model).emissions is None:
         return "observations"
     return of or ("states" if symbols is None else "observations")
 
 
 def _codes(model: Any, sequences: Sequences) -> Array:
-    if model.structure.emissions is None:
-        return state_codes(model.structure.states, sequences)
+    if structure_of(model).emissions is None:
+        return state_codes(structure_of(model).states, sequences)
     return sequences.codes(0, _symbols(model) or (), remedy="Declare it in symbols=.")
 
 
-def _lengths(codes: Array, sample: Sample, size: int) -> list[Array]:
+def _lengths(codes: Array, sample: DataSample, size: int) -> list[Array]:
     """The sorted lengths of the runs of each code."""
     values = np.asarray(codes, dtype=float)[:, None]
     table = spells(replace(sample.sequences, values=values, labels=(tuple(range(size)),)))

@@ -9,8 +9,9 @@ from scipy import stats
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
 from bayeshsmm.bayes.builder import build, read
-from bayeshsmm.bayes.density import Density, flattened, unconstraining
-from bayeshsmm.bayes.tensors import exchangeable
+from bayeshsmm.bayes.graph.density import Density, flattened, unconstraining
+from bayeshsmm.bayes.graph.tensors import exchangeable
+from bayeshsmm.models.model import read_data, structure_of, values_of
 from tests.zoo import JUMPS, MODELS, STEPS, THREE_LEVELS, simulated
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -22,13 +23,13 @@ THREE = bh.HSMM(sojourn=sojourn.Poisson([2, 3, 4]), emission=THREE_LEVELS, trans
 
 def built_from(model, data, priors=None, known_states=None, covariates=None):
     model, sample = read(model, data, priors, known_states, covariates)
-    return model, build(model, sample, priors or {}, model.values(), exchangeable, 1e-9)
+    return model, build(model, sample, priors or {}, values_of(model), exchangeable, 1e-9)
 
 
 def assert_agrees(model, data, priors=None, **extra):
     """Near the model's values: the NumPy likelihood, and finite differences of the posterior."""
     model, built = built_from(model, data, priors, **extra)
-    start = built.start(model.values())
+    start = built.start(values_of(model))
     arrays = unconstraining(built.model)(start)
     shapes, rng = [x.shape for x in arrays], np.random.default_rng(0)
     likelihood, posterior = (
@@ -125,10 +126,10 @@ def test_formulas(model, names):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.integers(0, 4, 80) / 3, "kind": rng.choice(["a", "b"], 80)})
     y = simulated(model, 80)
-    model = model.replace(formulas=dict.fromkeys(names, "~ x + kind")).read(y, None, table)[0]
+    model = read_data(model.replace(formulas=dict.fromkeys(names, "~ x + kind")), y, None, table)[0]
     coefficients = {f"{name}_coef": model.params[f"{name}_coef"] for name in names}
     model = model.with_params(
-        **{k: v + 0.2 * model.structure.parameters[k].free for k, v in coefficients.items()}
+        **{k: v + 0.2 * structure_of(model).parameters[k].free for k, v in coefficients.items()}
     )
     assert_agrees(model, y, covariates=table)
 

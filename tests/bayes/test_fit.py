@@ -12,8 +12,9 @@ from scipy import stats
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
-from bayeshsmm.bayes import density, posterior
-from bayeshsmm.bayes.coordinates import Coordinates
+from bayeshsmm.bayes.graph import density
+from bayeshsmm.bayes.results import posterior
+from bayeshsmm.bayes.sampling.warp import Warp
 from tests.zoo import simulated, without_values
 
 TRUTH = bh.HSMM(sojourn=sojourn.Poisson([4, 9]), emission=emission.Normal([0, 3], [1, 0.7]))
@@ -214,7 +215,7 @@ def test_the_coordinates_keep_the_density():
     def function(x):
         return law.logpdf(x).sum(), law.args[0] - np.exp(x)
 
-    coordinates = Coordinates.learnt(function, law.rvs((500, 3), random_state=0))
+    coordinates = Warp.learnt(function, law.rvs((500, 3), random_state=0))
     bent, z, moves = coordinates.density(function), np.array([0.3, -1.2, 0.8]), 1e-6 * np.eye(3)
     np.testing.assert_allclose(
         bent(z)[1], [(bent(z + m)[0] - bent(z - m)[0]) / 2e-6 for m in moves], rtol=1e-6

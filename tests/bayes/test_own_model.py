@@ -6,7 +6,7 @@ import pytest
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
-from bayeshsmm.bayes.likelihood_fit import fit_mle
+from bayeshsmm.bayes.pymc_mle import fit_mle
 from tests.zoo import simulated
 
 TRUTH = bh.HSMM(

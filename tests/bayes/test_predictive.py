@@ -11,8 +11,9 @@ import xarray as xr
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
-from bayeshsmm.bayes import posterior
-from bayeshsmm.bayes.observations import as_numbers, observations
+from bayeshsmm.bayes.results import posterior
+from bayeshsmm.bayes.results.observations import as_numbers, observations
+from bayeshsmm.models.model import read_data, structure_of
 from bayeshsmm.models.packing import sample_to_dataset
 from tests.zoo import MODELS, simulated
 
@@ -23,12 +24,12 @@ APART = bh.HSMM(sojourn=sojourn.NegativeBinomial([4, 9], 2), emission=emission.N
 
 def posterior_at(models, data, **extra):
     """One chain whose draws are these models."""
-    model, sample = models[0].read(data, **extra)
+    model, sample = read_data(models[0], data, **extra)
     draws = {name: np.array([each.params[name] for each in models]) for name in model.params}
-    dataset = posterior.as_datasets(model.structure, draws, 1)[0]
+    dataset = posterior.as_datasets(structure_of(model), draws, 1)[0]
     dataset.attrs[posterior.MODEL] = json.dumps(model.to_dict())
-    numbers = as_numbers(model.structure, sample).sequences.values
-    observed = observations(model.structure, sample.sequences, numbers, {})
+    numbers = as_numbers(structure_of(model), sample).sequences.values
+    observed = observations(structure_of(model), sample.sequences, numbers, {})
     groups = {"posterior": dataset, "sample": sample_to_dataset(sample), "observed_data": observed}
     return xr.DataTree.from_dict(groups)
 

@@ -197,3 +197,12 @@ def test_a_users_variable_takes_singles_and_labels():
         )
     expected = TRUTH.replace(initial=[0.2, 0.8], first="under_way").loglik(Y)
     assert model.compile_logp()({}) == pytest.approx(expected, abs=1e-8)
+
+
+def test_a_chain_of_higher_order_is_sampled():
+    y = np.random.default_rng(0).integers(2, size=400)
+    model = bh.MarkovChain(order=2, initial="stationary")
+    idata = bh.fit_posterior(model, y, draws=300, chains=2, random_seed=0, progressbar=False)
+    counts = bh.count_transitions(y, order=2).to_numpy() + 1
+    mean = idata["posterior"]["transition"].mean(["chain", "draw"])
+    np.testing.assert_allclose(mean, counts / counts.sum(1, keepdims=True), atol=0.015)

@@ -12,8 +12,9 @@ from scipy import stats
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
-from bayeshsmm.bayes.posterior import draws_of, model_of
+from bayeshsmm.bayes.results.posterior import draws_of, model_of
 from bayeshsmm.models.labels import relabelled
+from bayeshsmm.models.model import structure_of
 from tests.zoo import JUMPS, MODELS, simulated, without_values
 
 pytestmark = pytest.mark.study
@@ -24,7 +25,7 @@ ONE_CHAIN = {"chains": 1, "draws": 400, "tune": 80, "progressbar": False}
 
 def free_entries(model, params):
     """[draws, entries], from parameters along a leading axis."""
-    parameters = model.structure.parameters
+    parameters = structure_of(model).parameters
     return np.concatenate([params[name][:, p.free] for name, p in parameters.items()], axis=1)
 
 
@@ -56,7 +57,7 @@ CALIBRATED = {
 @pytest.mark.parametrize("name", CALIBRATED)
 def test_calibration(name):
     model, priors = CALIBRATED[name]
-    names, ranks = list(model.structure.parameters), []
+    names, ranks = list(structure_of(model).parameters), []
     built = bh.build_model(model, [0, 1, 2, 0], priors=priors)
     drawn = pm.draw([built[n] for n in names], REPLICATIONS, random_seed=1, mode="FAST_COMPILE")
     for seed, values in enumerate(zip(*drawn, strict=True)):
@@ -67,7 +68,7 @@ def test_calibration(name):
         )
         both = {n: np.concatenate([truth[n][None], draws[n]]) for n in names}
         if "emission_mu" in both:  # the priors are exchangeable, so labels mean nothing
-            both = relabelled(model.structure, both, both["emission_mu"].argsort(1))
+            both = relabelled(structure_of(model), both, both["emission_mu"].argsort(1))
         entries = free_entries(model, both)
         ranks.append((entries[1:] < entries[0]).sum(0))
     ranks = np.array(ranks)

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-SUITES = ["sketch", "mhsmm", "hmm", "scaling", "bayes"]
+SUITES = ["sketch", "mhsmm", "hmm", "scaling", "bayes", "sampler"]
 
 
 def main():

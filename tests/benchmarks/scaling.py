@@ -8,6 +8,7 @@ import pandas as pd
 
 import bayeshsmm as bh
 from bayeshsmm.mle.objective import Objective
+from bayeshsmm.models.model import likelihood_of
 from tests.benchmarks.timing import seconds
 
 MODEL = bh.HSMM(
@@ -36,7 +37,7 @@ def two_cores(quick):
 
 
 def gradient_time(model, data, **more):
-    likelihood, params = model.bind(data, **more)
+    likelihood, params = likelihood_of(model, data, **more)
     return seconds(partial(Objective(likelihood), params))
 
 

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from bayeshsmm import engine
+from bayeshsmm.engine import hazards
+from bayeshsmm.engine.tables import build_tables
 from tests.engine.dense import dense_results, enumerate_paths, path_log_probability, random_case
 
 seeds = st.integers(0, 2**32)
@@ -102,3 +104,21 @@ def test_random_paths_follow_their_exact_law(seed):
         seen = np.bincount(paths @ S ** np.arange(4, -1, -1), minlength=len(expected))
         assert np.all(np.abs(seen - expected) <= 5 * np.sqrt(expected) + 3 * (expected > 0))
         case.log_emission = np.zeros_like(case.log_emission)
+
+
+@settings(quick, max_examples=200)
+@given(seeds, st.booleans(), st.floats(0, 1))
+def test_the_plain_pass_can_stop_and_go_on(seed, hard, share):
+    case = random_case(seed, hard=hard)
+    truth, (log_emission, chain, weights, layout) = dense_results(case), case.arguments()
+    tables = build_tables(chain, weights, layout)
+    rates, laws = (
+        hazards.hazards_of(tables, layout.state),
+        hazards.laws_of(layout, len(tables.log_jump)),
+    )
+    mass, stop = np.full(rates.lasting.shape[1:], -np.inf), int(share * len(laws))
+    shifts = [
+        hazards.advance(rates, laws[:b], mass, log_emission, layout.row[a:b], hazards.MARGIN).shift
+        for a, b in [(0, stop), (stop, len(laws))]
+    ]
+    assert_allclose(np.concatenate(shifts).cumsum(), truth["running"], rtol=1e-11, atol=1e-8)

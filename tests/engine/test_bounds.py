@@ -12,8 +12,18 @@ numba.njit(lambda x: total(load(x, 1)))(np.zeros(8))
 """
 
 
-@pytest.mark.study
-def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
+QUICK = ["tests/engine/test_against_dense_chain.py", "-k", "models or plain"]
+WHOLE = [
+    "tests/engine",
+    "tests/models/test_hard_inputs.py",
+    "tests/mle/test_covariates.py",
+    "-k",
+    "not bounds",
+]
+
+
+@pytest.mark.parametrize("tests", [QUICK, pytest.param(WHOLE, marks=pytest.mark.study)])
+def test_no_kernel_reads_or_writes_out_of_bounds(tests, tmp_path):
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
 
     def run(*arguments):
@@ -23,6 +33,5 @@ def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
         )
 
     assert "IndexError" in run("-c", READ_PAST_THE_END).stderr  # the checks reach our own loads
-    models = ["tests/models/test_hard_inputs.py", "tests/mle/test_covariates.py"]
-    result = run("-m", "pytest", "-q", "tests/engine", *models)
+    result = run("-m", "pytest", "-q", *tests)
     assert result.returncode == 0, result.stdout

@@ -10,7 +10,7 @@ def test_the_tail_of_a_power_law_has_its_mass_and_mean(power):
     def log_pmf(lengths):
         return (-power * np.log(lengths) - np.log(special.zeta(power)))[None, None]
 
-    grid = engine.choose_grid(log_pmf, longest=50, points=50, tolerance=1e-9)
+    _, grid = engine.choose_grid(log_pmf, engine.Limits(longest=50, points=50, tolerance=1e-9))
     assert grid.exact
     mass, overshoot = np.exp(grid.tail_weights[:, 0]) @ grid.lengths[grid.ages :] ** -power
     first = grid.ages + 1

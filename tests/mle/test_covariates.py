@@ -10,6 +10,7 @@ from scipy.special import expit, logsumexp, softmax
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
 from bayeshsmm.models import Model
+from bayeshsmm.models.model import read_data, structure_of
 from tests.mle.scores import assert_score_matches_finite_differences
 from tests.zoo import MODELS, simulated, without_values
 
@@ -102,9 +103,9 @@ def with_formulas(model, formula):
     allowed = ("upper", "cov")
     return {
         name: formula
-        for name, parameter in model.structure.parameters.items()
+        for name, parameter in structure_of(model).parameters.items()
         if parameter.free.any() and not name.endswith(allowed) and name != "initial"
-        and not (name == "transition" and model.structure.stays and model.structure.stays.by_pair)
+        and not (name == "transition" and structure_of(model).stays.by_pair)
     }  # fmt: skip
 
 
@@ -112,7 +113,9 @@ def with_formulas(model, formula):
 def test_every_parameter_takes_a_formula(name):
     plain, tables = MODELS[name], [season(120, 7), season(9)]
     data = simulated(plain, [120, 9])
-    model = plain.replace(formulas=with_formulas(plain, "~ x")).read(data, covariates=tables)[0]
+    model = read_data(plain.replace(formulas=with_formulas(plain, "~ x")), data, covariates=tables)[
+        0
+    ]
     assert model.loglik(data, covariates=tables) == pytest.approx(plain.loglik(data), abs=1e-8)
     rng = np.random.default_rng(0)
     model = model.with_params(
@@ -123,7 +126,7 @@ def test_every_parameter_takes_a_formula(name):
         }
     )
     drawn = model.simulate([120, 9], 0, covariates=tables)
-    data = drawn[0] if model.structure.emissions else drawn
+    data = drawn[0] if structure_of(model).emissions else drawn
     assert_score_matches_finite_differences(model, data, covariates=tables)
     constant = [table * 0 + 0.4 for table in tables]
     frozen = model.at(x=0.4).loglik(data)

@@ -6,8 +6,8 @@ import pytest
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
-from bayeshsmm.mle.information import entry_labels
 from bayeshsmm.models.derived import with_derived
+from bayeshsmm.models.model import structure_of
 from tests.zoo import JUMPS
 
 SHORT, PEAKED, LONG = [0.45, 0.35, 0.2], [0.2, 0.55, 0.25], [0.2, 0.25, 0.55]
@@ -31,11 +31,13 @@ def errors_and_hits(model, names, length, replications, **more):
     errors, hits = [], []
     for seed in range(replications):
         fit = bh.fit_mle(model, model.simulate(length, seed, **more)[0], progressbar=False, **more)
-        described = fit.curvature.described
-        values = with_derived(fit.model.structure, {k: v[None] for k, v in model.params.items()})
+        described = fit.at_maximum.described
+        values = with_derived(
+            structure_of(fit.model), {k: v[None] for k, v in model.params.items()}
+        )
         truth = np.concatenate([values[name][0][described[name].free] for name in names])
         table = fit.summary().loc[
-            [label for name in names for label in entry_labels(described[name])]
+            [label for name in names for label in described[name].free_labels]
         ]
         errors.append(table.mle - truth)
         hits.append((table.mle_lower <= truth) & (truth <= table.mle_upper))

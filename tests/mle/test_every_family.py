@@ -7,6 +7,7 @@ import pytest
 import bayeshsmm as bh
 from bayeshsmm.families.constraints import Angle, wrapped
 from bayeshsmm.models import Model
+from bayeshsmm.models.model import structure_of
 from tests.mle.scores import assert_score_matches_finite_differences
 from tests.zoo import MODELS, simulated, without_values
 
@@ -34,7 +35,7 @@ def test_default_fit_recovers_the_truth(model):
     assert 0 <= fit.loglik - model.loglik(data) < fit.n_parameters + 6
     assert fit.loglik >= bh.fit_mle(model, data).loglik - 1e-5
     table = fit.summary()
-    for name, parameter in model.structure.parameters.items():
+    for name, parameter in structure_of(model).parameters.items():
         for index in map(tuple, np.argwhere(parameter.free)):
             row = table.loc[parameter.label(index)]
             if name != "initial" and not row.note:

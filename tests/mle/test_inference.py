@@ -100,7 +100,7 @@ def test_given_values_keep_their_labels_and_others_are_in_order():
 def test_bootstrap_spread_agrees_with_the_standard_errors(name):
     fit = bh.fit_mle(MODELS[name], simulated(MODELS[name], [1200, 300]))
     spread, table = fit.bootstrap(60, random_seed=0).std("replicate"), fit.summary()
-    for key, parameter in fit.curvature.described.items():
+    for key, parameter in fit.at_maximum.described.items():
         labels = [parameter.label(index) for index in map(tuple, np.argwhere(parameter.free))]
         assert_allclose(spread[key].to_numpy()[parameter.free], table.se[labels], rtol=0.35)
 

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayeshsmm as bh
+from bayeshsmm.models.model import structure_of
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -41,7 +42,7 @@ def test_a_probability_on_the_boundary_is_named_and_the_rest_keep_their_errors()
     assert ((rest.mle_lower > 0) & (rest.mle_lower < rest.mle) & (rest.mle < rest.mle_upper)).all()
     assert (rest.filter(like="transition", axis=0).mle_upper < 1).all()
     assert fit.n_parameters == 9
-    assert fit.model.structure.parameters["transition"].active.all()
+    assert structure_of(fit.model).parameters["transition"].active.all()
 
 
 def test_a_parameter_at_infinity_is_named():

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
+from bayeshsmm.models.model import structure_of
 from tests.zoo import JUMPS, MODELS, simulated
 
 
@@ -182,4 +183,4 @@ for request in [
 def test_fixed_entries_by_label_or_position():
     for entry in ("emission_mu[wet]", "emission_mu[1]"):
         model = bh.HMM(["dry", "wet"], emission=emission.Normal([0, 1]), fixed=[entry])
-        assert list(model.structure.parameters["emission_mu"].fixed) == [False, True]
+        assert list(structure_of(model).parameters["emission_mu"].fixed) == [False, True]

@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
 from bayeshsmm.models.labels import relabelled
+from bayeshsmm.models.model import likelihood_of, structure_of
 from tests.mle.scores import assert_score_matches_finite_differences
 from tests.zoo import MODELS, SOJOURNS, simulated
 
@@ -34,7 +35,7 @@ def test_underflow(means, stay, initial, data, expected):
         initial=initial,
     )
     assert model.loglik(data) == pytest.approx(expected, abs=1e-9)
-    likelihood, params = model.bind(data)
+    likelihood, params = likelihood_of(model, data)
     assert likelihood.evaluate(params).loglik == pytest.approx(expected, abs=1e-9)
     assert_allclose(model.smooth(data).iloc[-1], model.filter(data).iloc[-1], atol=1e-12)
     assert expected - np.log(2) - 1e-9 <= model.viterbi(data)[1] <= expected + 1e-9
@@ -102,7 +103,7 @@ def test_unbounded_laws_give_the_answer_of_a_full_table(family, initial):
     overshoot = logsumexp(logs[:, size + 1 :] + np.log(np.arange(1, 400_000 - size)), axis=1)
     weights = np.full((2, 2, 2), -np.inf)
     weights[0, :, 0] = weights[1, :, 1] = 0
-    likelihood, params = model.bind(y)
+    likelihood, params = likelihood_of(model, y)
     chain = likelihood.tables(params)[0]._replace(
         log_stay=np.column_stack([logs[:, :size], mass, overshoot])[None]
     )
@@ -234,7 +235,7 @@ def test_relabelling_states_and_reordering_sequences(name, random):
     model = MODELS[name]
     data = simulated(model, [30, 1, 17], seed=random.randrange(1000))
     order = np.array(random.sample(range(len(model.states)), len(model.states)))
-    other = model.with_params(**relabelled(model.structure, dict(model.params), order))
+    other = model.with_params(**relabelled(structure_of(model), dict(model.params), order))
     assert other.loglik(data[::-1]) == pytest.approx(model.loglik(data), abs=1e-9)
     assert_allclose(other.smooth(data), model.smooth(data).iloc[:, order], atol=1e-9)
     assert other.viterbi(data[::-1])[1] == pytest.approx(model.viterbi(data)[1], abs=1e-9)

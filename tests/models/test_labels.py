@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
+from bayeshsmm.models.model import structure_of, values_of
 from tests.zoo import MODELS, simulated, without_values
 
 STATES = ["up", "worn", "down"]
@@ -136,16 +137,16 @@ def test_a_model_cannot_be_changed():
         for array in (
             model.transition,
             model.emission.mu,
-            *model.values().values(),
-            model.structure.parameters["transition"].free,
+            *values_of(model).values(),
+            structure_of(model).parameters["transition"].free,
         ):
             with pytest.raises(ValueError, match=r"read-only|WRITEABLE"):
                 array[...] = 0
-        model.values().clear()
+        values_of(model).clear()
         for change in (
             lambda m=model: delattr(m, "_params"),
             lambda m=model: delattr(m.emission, "given"),
-            lambda m=model: setattr(m.structure, "order", 2),
+            lambda m=model: setattr(structure_of(m), "order", 2),
         ):
             with pytest.raises(AttributeError):
                 change()

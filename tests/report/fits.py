@@ -8,14 +8,15 @@ import pandas as pd
 import xarray as xr
 
 import bayeshsmm as bh
-from bayeshsmm.bayes import posterior
+from bayeshsmm.bayes.results import posterior
+from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.packing import sample_to_dataset
 
 AWKWARD = ["_$low$", "<b>a/b & $\\x</b>"]
 
 
 def posterior_from(fit, draws, chains=2, prior_classes=None):
-    structure = fit.model.structure
+    structure = structure_of(fit.model)
     attrs = {
         posterior.MODEL: json.dumps(fit.model.to_dict()),
         posterior.PRIOR_CLASSES: json.dumps(prior_classes or [0] * len(structure.states)),
@@ -31,7 +32,7 @@ def posterior_from(fit, draws, chains=2, prior_classes=None):
 def both_ways(model, data, draws=16, **options):
     fit = bh.fit_mle(model, data, random_seed=1, **options)
     replicates = fit.bootstrap(draws, random_seed=1)
-    parameters = fit.model.structure.parameters
+    parameters = structure_of(fit.model).parameters
     held = {k: p.constraint.held(replicates[k].to_numpy()) for k, p in parameters.items()}
     return fit, posterior_from(fit, held)
 

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import bayeshsmm as bh
-from bayeshsmm.bayes.posterior import draws_of
+from bayeshsmm.bayes.results.posterior import draws_of
 from tests.report import fits
 
 POSTERIOR = ["mean", "sd", "lower", "upper"]

@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import bayeshsmm as bh
+from bayeshsmm.models.model import read_data
 from bayeshsmm.models.packing import pack, sample_from_dataset, sample_to_dataset, unpack
 
 INDEXES = {
@@ -67,7 +68,7 @@ def test_grouped_data_with_known_states_and_covariates(tmp_path):
         formulas={"transition": "dose + arm + treated"},
     )
     groups = table.groupby("site")
-    _, sample = model.read(groups["y"], groups["known"], groups)
+    _, sample = read_data(model, groups["y"], groups["known"], groups)
     found = sample_from_dataset(through_a_file(sample_to_dataset(sample), tmp_path))
     np.testing.assert_array_equal(found.sequences.values, sample.sequences.values)
     np.testing.assert_array_equal(found.known, sample.known)
@@ -79,7 +80,7 @@ def test_grouped_data_with_known_states_and_covariates(tmp_path):
 
 def test_a_list_of_series_keeps_each_index(tmp_path):
     data = [pd.Series([True, False], INDEXES["days"][:2]), pd.Series([True], INDEXES["days"][3:])]
-    _, sample = bh.MarkovChain().read(data)
+    _, sample = read_data(bh.MarkovChain(), data)
     found = sample_from_dataset(through_a_file(sample_to_dataset(sample), tmp_path))
     pd.testing.assert_index_equal(found.sequences.index, sample.sequences.index)
     assert repr(found.sequences.symbols()) == "(False, True)"

@@ -1,22 +1,11 @@
 """Laws of an observation given the state. A parameter's first axis is the state."""
 
+# Each module lists its own families, so that a new one is written in one file.
+from bayeshsmm.families.emission import continuous, counts, symbols, vectors
 from bayeshsmm.families.emission.base import Emission
-from bayeshsmm.families.emission.continuous import Gamma, Normal, StudentT, VonMises
-from bayeshsmm.families.emission.counts import Bernoulli, NegativeBinomial, Poisson
-from bayeshsmm.families.emission.symbols import Categorical, Markov
-from bayeshsmm.families.emission.vectors import Independent, MvNormal
+from bayeshsmm.families.emission.continuous import *
+from bayeshsmm.families.emission.counts import *
+from bayeshsmm.families.emission.symbols import *
+from bayeshsmm.families.emission.vectors import *
 
-__all__ = [
-    "Bernoulli",
-    "Categorical",
-    "Emission",
-    "Gamma",
-    "Independent",
-    "Markov",
-    "MvNormal",
-    "NegativeBinomial",
-    "Normal",
-    "Poisson",
-    "StudentT",
-    "VonMises",
-]
+__all__ = ["Emission", *continuous.__all__, *counts.__all__, *symbols.__all__, *vectors.__all__]

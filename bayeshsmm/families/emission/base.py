@@ -1,13 +1,14 @@
 """What emission families share."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.data import Sequences
 from bayeshsmm.families.constraints import Angle
-from bayeshsmm.families.family import Family, Values
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.families.family import Family
 
 
 class Emission(Family):
@@ -18,6 +19,8 @@ class Emission(Family):
     discrete: ClassVar[bool] = False
     #: Whether an observation is a row of several columns.
     vector: ClassVar[bool] = False
+    #: Whether such a row may be partly missing; `log_density` then takes values and a mask.
+    sums_out_channels: ClassVar[bool] = False
     #: What `supports` asks for, and what to use otherwise, for the error message.
     support: ClassVar[str] = "values in its support"
     remedy: ClassVar[str] = "Choose another family."
@@ -32,9 +35,43 @@ class Emission(Family):
         """Whether the observations are directions, which have no order."""
         return any(isinstance(constraint, Angle) for constraint in self.parameters.values())
 
+    @property
+    def columns(self) -> tuple[Any, ...] | None:
+        """The columns to pick from a table, if they have names."""
+        return None
+
+    @property
+    def alphabet(self) -> tuple[Any, ...] | None:
+        """The symbols, if the points are their positions."""
+        return None
+
+    @property
+    def outcomes(self) -> tuple[Any, ...] | None:
+        """All the possible observations, if they can be listed."""
+        return self.alphabet
+
+    def by_column(self) -> Mapping[Any, "Emission"]:
+        """The families that have a column each, by its name; or this one, under None."""
+        return {None: self}
+
+    def with_columns(self, families: Mapping[Any, "Emission"]) -> "Emission":
+        """The inverse of `by_column`."""
+        return families[None]
+
+    def marginals(self, params: Params) -> list[tuple["Emission", Params]]:
+        """The family and parameters of each channel."""
+        return [(self, params)]
+
+    def numbered(self, size: int) -> Self:
+        """The family with its symbols or channels called 0, 1, ..."""
+        return self
+
+    def check_estimable(self, sequences: Sequences) -> None:
+        """Refuse data from which no state's law can be estimated."""
+
     def supports(self, x: Array) -> Array:
         """Whether each value is possible."""
-        return np.True_
+        return np.array(True)
 
     def adapted(self, sequences: Sequences, column: int) -> Self:
         """The family with whatever the data must decide (symbols, channels) decided."""
@@ -42,6 +79,10 @@ class Emission(Family):
 
     def encode(self, sequences: Sequences, column: int) -> Array:
         """The points for `log_density`, one per time step, NaN where nothing is observed."""
+        return self.codes(sequences, column)
+
+    def codes(self, sequences: Sequences, column: int) -> Array:
+        """The checked observations as numbers, each without those that it depends on."""
         x = sequences.numbers(column)
         possible = self.supports(x)
         outside: Any = [] if np.all(possible) else np.flatnonzero(~possible & ~np.isnan(x))
@@ -68,7 +109,7 @@ class Emission(Family):
 
     def typical(self) -> float:
         """Any point of the support."""
-        return next((x for x in (0.0, 1.0) if self.supports(np.float64(x))), 0.5)
+        return next((x for x in (0.0, 1.0) if self.supports(np.array(x))), 0.5)
 
     def features(self, x: Array) -> Array:
         """[U, F] numbers by which points are clustered to find starting values."""
@@ -79,7 +120,7 @@ class Emission(Family):
         raise NotImplementedError(f"To simulate, {type(self).__name__} must define draw(rng, ...).")
 
     def draw_along(
-        self, rng: np.random.Generator, params: Values, states: Array, rows: Array, ends: Array
+        self, rng: np.random.Generator, params: Params, states: Array, rows: Array, ends: Array
     ) -> Array:
         """A draw for each time step, given its state and its row of parameters [S, 1 or rows]."""
         chosen = {
@@ -88,6 +129,10 @@ class Emission(Family):
         }
         return self.draw(rng, **chosen)
 
+    @property
+    def has_cdf(self) -> bool:
+        return type(self).cdf is not Emission.cdf
+
     def cdf(self, x: Array, *args: Any, **params: Any) -> Array:
         """P(Y <= x), with the shapes of `log_density`."""
         raise NotImplementedError(
@@ -95,10 +140,21 @@ class Emission(Family):
         )
 
     def mean(self, **params: Any) -> Array:
-        """The centre of each law, by which states are ordered. By default the first parameter."""
-        name, constraint = next(iter(self.parameters.items()))
-        return params[name][(..., *[0] * len(constraint.dims))]
+        """The centre of each law, by which states are ordered. By default the parameter with that
+        role, or else the first."""
+        name = self.named("mean") or next(iter(self.parameters))
+        return params[name][(..., *[0] * len(self.parameters[name].dims))]
 
-    def spread(self, params: Values) -> Array | None:
+    def expectation(self, params: Params) -> Array | None:
+        """The mean of each law, if it is known; for directions, that of exp(iY)."""
+        known = self.named("mean") or type(self).mean is not Emission.mean
+        return self.mean(**params) if known and not self.circular else None
+
+    def symbol_probabilities(self, params: Params) -> Array:
+        """[S, 1 or U, contexts, symbols], for a family with an `alphabet`."""
+        raise NotImplementedError
+
+    def spread(self, params: Params) -> Array | None:
         """Each law's scale in the data's units, if the likelihood is unbounded as it shrinks."""
-        return params.get("sigma")
+        scale = self.named("scale")
+        return params[scale] if scale else None

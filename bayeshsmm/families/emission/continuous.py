@@ -1,29 +1,45 @@
 """Emissions that are measurements."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import special
 
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.families import beliefs, densities
 from bayeshsmm.families.constraints import Angle, Positive, Real, wrapped
 from bayeshsmm.families.emission.base import Emission
-from bayeshsmm.families.family import Values, moments, sum_to
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.families.family import moments, sum_to
+from bayeshsmm.families.namespace import Namespace
+
+__all__ = ["Gamma", "Normal", "StudentT", "VonMises"]
+
+
+_NOISE = Positive(role="scale", prior=beliefs.noise)
+
+
+def _relative_noise(law: Mapping[str, Array]) -> Array:
+    return law["sigma"] / law["mu"]
+
+
+def _angular_noise(law: Mapping[str, Array]) -> Array:
+    return 1 / np.sqrt(law["kappa"] + 0.5)
 
 
 class Normal(Emission):
     """Mean `mu` and standard deviation `sigma`."""
 
-    parameters = {"mu": Real(prior=beliefs.typical), "sigma": Positive(prior=beliefs.noise)}
+    parameters = {"mu": Real(role="mean", prior=beliefs.typical), "sigma": _NOISE}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
         return densities.normal(xp, x, mu, sigma)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         _, mean, variance = moments(x, weights)
         return {"mu": mean, "sigma": np.sqrt(variance + 1e-300)}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         mu, sigma = params["mu"], params["sigma"]
         variance = 0.0
         if mu.shape[1] == sigma.shape[1] == 1:  # then the moments say it all
@@ -49,10 +65,10 @@ class StudentT(Emission):
     }
 
     def log_density(self, xp: Namespace, x: Array, nu: Array, mu: Array, sigma: Array) -> Array:
-        constant = xp.log_rising(nu / 2, 0.5) - xp.log(sigma * np.sqrt(2 * np.pi))
+        constant = densities.log_rising(xp, nu / 2, 0.5) - xp.log(sigma * np.sqrt(2 * np.pi))
         return xp.log1p((x - mu) ** 2 * (1 / (nu * sigma**2))) * (-(nu + 1) / 2) + constant
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         # Clipping, then reweighting, keeps outliers from setting the scale.
         limits = np.quantile(x[:: len(x) // 2000 + 1], [0.02, 0.98], method="nearest")
         nu, (total, mean, variance) = 6.0, moments(np.clip(x, *limits), weights)
@@ -61,7 +77,7 @@ class StudentT(Emission):
             _, mean, variance = moments(x, weights * trust)
         return {"nu": np.full_like(total, nu), "mu": mean, "sigma": np.sqrt(variance + 1e-300)}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         nu, mu, sigma = params["nu"], params["mu"], params["sigma"]
         z = (x - mu) / sigma
         pull = weights * z * ((nu + 1) / (nu + z**2))
@@ -80,16 +96,13 @@ class StudentT(Emission):
     def cdf(self, x: Array, nu: Array, mu: Array, sigma: Array) -> Array:
         return special.stdtr(nu, (x - mu) / sigma)
 
-    def mean(self, **params: Array) -> Array:
-        return params["mu"]
-
 
 class Gamma(Emission):
     """Positive values with mean `mu` and standard deviation `sigma`."""
 
     parameters = {
-        "mu": Positive(prior=beliefs.positive_mean),
-        "sigma": Positive(prior=beliefs.noise),
+        "mu": Positive(role="mean", unit=_relative_noise, prior=beliefs.positive_mean),
+        "sigma": _NOISE,
     }
     support = "values above 0"
     remedy = (
@@ -106,17 +119,14 @@ class Gamma(Emission):
     def log_density(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
         return densities.gamma(xp, x, mu, sigma)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         mean = moments(x, weights)[1]
         gap = np.maximum(np.log(mean) - moments(np.log(x), weights)[1], 1e-15)
         # An approximate root of log(shape) - digamma(shape) = gap.
         shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         return {"mu": mean, "sigma": mean / np.sqrt(shape)}
 
-    def unit(self, name: str, x: Array, params: Values) -> Array:
-        return params["sigma"] / params["mu"] if name == "mu" else 1.0
-
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         mu, sigma = params["mu"], params["sigma"]
         shape = (mu / sigma) ** 2
         on_shape = weights * shape * (np.log(x) + (np.log(shape / mu) - special.digamma(shape)))
@@ -132,7 +142,7 @@ class Gamma(Emission):
     def cdf(self, x: Array, mu: Array, sigma: Array) -> Array:
         return special.gammainc((mu / sigma) ** 2, np.maximum(x, 0) * mu / sigma**2)
 
-    def spread(self, params: Values) -> Array:
+    def spread(self, params: Params) -> Array:
         # Any narrower, and the density has no digits left.
         return np.where(params["sigma"] > 1e-5 * params["mu"], params["sigma"], 0.0)
 
@@ -140,7 +150,10 @@ class Gamma(Emission):
 class VonMises(Emission):
     """Angles in radians, with mean direction `mu` and concentration `kappa`."""
 
-    parameters = {"mu": Angle(), "kappa": Positive(prior=beliefs.DISPERSION)}
+    parameters = {
+        "mu": Angle(role="mean", unit=_angular_noise),
+        "kappa": Positive(role="scale", prior=beliefs.DISPERSION),
+    }
     support = "angles in radians, from -2π to 2π"
     remedy = "Convert degrees with np.radians, and wrap larger angles."
 
@@ -154,15 +167,16 @@ class VonMises(Emission):
         along = xp.cos(x) * (kappa * xp.cos(mu)) + xp.sin(x) * (kappa * xp.sin(mu))
         return along - (kappa + xp.log(2 * np.pi * xp.i0e(kappa)))
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         east, north = moments(np.cos(x), weights)[1], moments(np.sin(x), weights)[1]
         length = np.clip(np.hypot(east, north), 1e-6, 1 - 1e-15)
         return {"mu": np.arctan2(north, east), "kappa": length * (2 - length**2) / (1 - length**2)}
 
-    def unit(self, name: str, x: Array, params: Values) -> Array:
-        return 1 / np.sqrt(params["kappa"] + 0.5) if name == "mu" else 1.0
+    def expectation(self, params: Params) -> Array:
+        length = special.i1e(params["kappa"]) / special.i0e(params["kappa"])
+        return length * np.exp(1j * params["mu"])
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         mu, kappa = params["mu"], params["kappa"]
         east, north = weights * np.cos(x), weights * np.sin(x)
         along = east * np.cos(mu) + north * np.sin(mu)
@@ -181,5 +195,5 @@ class VonMises(Emission):
 
         return vonmises.cdf(wrapped(x), kappa, mu) - vonmises.cdf(-np.pi, kappa, mu)
 
-    def spread(self, params: Values) -> Array:
+    def spread(self, params: Params) -> Array:
         return np.where(params["kappa"] < 1e10, params["kappa"] ** -0.5, 0.0)

@@ -3,20 +3,27 @@
 import numpy as np
 from scipy import special
 
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.families import beliefs, densities
 from bayeshsmm.families.constraints import Positive, Probability
 from bayeshsmm.families.emission.base import Emission
-from bayeshsmm.families.family import Values, moments, sum_to
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.families.family import moments, sum_to
+from bayeshsmm.families.namespace import Namespace
+
+__all__ = ["Bernoulli", "NegativeBinomial", "Poisson"]
 
 
 class Bernoulli(Emission):
     """1 (or True) with probability `p`, else 0. A `p` given as exactly 0 or 1 stays so."""
 
-    parameters = {"p": Probability(prior=beliefs.UNIFORM)}
+    parameters = {"p": Probability(role="mean", prior=beliefs.UNIFORM)}
     discrete = exact_estimate = True
     support = "0 and 1, or booleans"
     remedy = "Compare with a threshold, as in `y > 0`, or use Categorical or Poisson."
+    outcomes = (0, 1)
+
+    def certain(self, value: Array) -> Array:
+        return np.isin(value, self.outcomes)
 
     def supports(self, x: Array) -> Array:
         return (x == 0) | (x == 1)
@@ -24,10 +31,10 @@ class Bernoulli(Emission):
     def log_density(self, xp: Namespace, x: Array, p: Array) -> Array:
         return xp.log(x * p + (1 - x) * (1 - p))
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return {"p": moments(x, weights)[1]}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return {"p": sum_to(weights * (x - params["p"]), params["p"].shape)}
 
     def draw(self, rng: np.random.Generator, p: Array) -> Array:
@@ -52,16 +59,16 @@ class _Counts(Emission):
 class Poisson(_Counts):
     """Counts with mean `mu`."""
 
-    parameters = {"mu": Positive(zero=True, prior=beliefs.positive_mean)}
+    parameters = {"mu": Positive(zero=True, role="mean", prior=beliefs.positive_mean)}
     exact_estimate = True
 
     def log_density(self, xp: Namespace, x: Array, mu: Array) -> Array:
         return densities.poisson(xp, x, mu)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return {"mu": moments(x, weights)[1]}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return {"mu": sum_to(weights * (x - params["mu"]), params["mu"].shape)}
 
     def draw(self, rng: np.random.Generator, mu: Array) -> Array:
@@ -81,10 +88,10 @@ class NegativeBinomial(_Counts):
     def log_density(self, xp: Namespace, x: Array, mu: Array, alpha: Array) -> Array:
         return densities.negative_binomial(xp, x, mu, alpha)
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         return densities.negative_binomial_by_moments(x, weights)
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         return densities.negative_binomial_score(x, weights, **params)
 
     def draw(self, rng: np.random.Generator, mu: Array, alpha: Array) -> Array:

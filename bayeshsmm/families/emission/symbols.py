@@ -4,13 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeshsmm.basics import Array, Params, whole_number
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels, distinct_labels, joined_labels
 from bayeshsmm.engine.paths import draw_symbols
 from bayeshsmm.families.constraints import Simplex
 from bayeshsmm.families.emission.base import Emission
-from bayeshsmm.families.family import Values, whole_number
-from bayeshsmm.families.namespace import NUMPY, Array, Namespace
+from bayeshsmm.families.namespace import NUMPY, Namespace
+
+__all__ = ["Categorical", "Markov"]
 
 #: The most probabilities that one state's law may have: order 8 on DNA.
 MOST_PROBABILITIES = 4**9
@@ -37,12 +39,19 @@ class Categorical(Emission):
     def coords(self) -> dict[str, tuple[Any, ...] | None]:
         return {"symbol": self.symbols}
 
+    @property
+    def alphabet(self) -> tuple[Any, ...] | None:
+        return self.symbols
+
+    def numbered(self, size: int) -> Self:
+        return self.replace(symbols=range(size))
+
     def adapted(self, sequences: Sequences, column: int) -> Self:
         if self.symbols is not None:
             return self
         return self.replace(symbols=found_labels(sequences, column, "symbols"))
 
-    def encode(self, sequences: Sequences, column: int) -> Array:
+    def codes(self, sequences: Sequences, column: int) -> Array:
         return sequences.codes(column, self.symbols, remedy="Declare every symbol with symbols=.")
 
     def decode(self, x: Array) -> Array:
@@ -54,12 +63,12 @@ class Categorical(Emission):
     def log_density(self, xp: Namespace, x: Array, probs: Array) -> Array:
         return xp.log(xp.pick(probs, x))
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         shape = [len(self.coords()[dim] or ()) for dim in self.parameters["probs"].dims]
         counts = [np.bincount(x.astype(np.intp), row, np.prod(shape)) for row in weights]
         return {"probs": np.reshape(counts, (len(weights), *shape))}
 
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         shape = params["probs"].shape
         if shape[1] == 1:
             return {"probs": self.estimate(x, weights)["probs"].reshape(shape)}
@@ -68,11 +77,13 @@ class Categorical(Emission):
         return {"probs": counts}
 
     def draw_along(
-        self, rng: np.random.Generator, params: Values, states: Array, rows: Array, ends: Array
+        self, rng: np.random.Generator, params: Params, states: Array, rows: Array, ends: Array
     ) -> Array:
-        probs = params["probs"]
-        table = np.array(probs).reshape(*probs.shape[:2], -1, probs.shape[-1])
+        table = np.array(self.symbol_probabilities(params), order="C")
         return draw_symbols(table, states, rows, ends, self.memory, rng)
+
+    def symbol_probabilities(self, params: Params) -> Array:
+        return params["probs"].reshape(*params["probs"].shape[:2], -1, len(self.symbols))
 
     def cdf(self, x: Array, probs: Array) -> Array:
         """The probability of the symbols up to `x`, in the order of `symbols`."""
@@ -104,9 +115,7 @@ class Markov(Categorical):
         return {"context": contexts, "symbol": self.symbols}
 
     def encode(self, sequences: Sequences, column: int) -> Array:
-        return words(
-            super().encode(sequences, column), sequences.starts, len(self.symbols), self.order
-        )
+        return words(self.codes(sequences, column), sequences.starts, len(self.symbols), self.order)
 
     def features(self, x: Array) -> Array:
         size = len(self.symbols)

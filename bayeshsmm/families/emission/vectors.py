@@ -6,13 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import distinct_labels
 from bayeshsmm.families import beliefs
 from bayeshsmm.families.constraints import Covariance, Real
 from bayeshsmm.families.emission.base import Emission
-from bayeshsmm.families.family import Values
-from bayeshsmm.families.namespace import Array, Namespace
+from bayeshsmm.families.emission.continuous import Normal
+from bayeshsmm.families.namespace import Namespace
+
+__all__ = ["Independent", "MvNormal"]
+
+
+def _standard_deviations(law: Mapping[str, Array]) -> Array:
+    return np.sqrt(np.diagonal(law["cov"], axis1=-2, axis2=-1))
 
 
 class MvNormal(Emission):
@@ -22,11 +29,11 @@ class MvNormal(Emission):
     """
 
     parameters = {
-        "mu": Real(("channel",), prior=beliefs.typical),
-        "cov": Covariance(("channel", "other_channel")),
+        "mu": Real(("channel",), role="mean", unit=_standard_deviations, prior=beliefs.typical),
+        "cov": Covariance(("channel", "other_channel"), role="scale"),
     }
     options = {"channels": None}
-    vector = True
+    vector = sums_out_channels = True
 
     def checked_options(self) -> dict[str, Any]:
         channels = self.channels
@@ -37,7 +44,6 @@ class MvNormal(Emission):
 
     @property
     def columns(self) -> tuple[Any, ...] | None:
-        """The columns to pick from a table, if they have names."""
         unnamed = self.channels is None or self.channels == tuple(range(len(self.channels)))
         return None if unnamed else self.channels
 
@@ -54,7 +60,28 @@ class MvNormal(Emission):
         channels = self.columns or sequences.columns or tuple(range(found))
         return self if channels == self.channels else self.replace(channels=channels)
 
-    def encode(self, sequences: Sequences, column: int) -> Array:
+    def numbered(self, size: int) -> Self:
+        return self.replace(channels=range(size))
+
+    def marginals(self, params: Params) -> list[tuple[Emission, Params]]:
+        mu, sigma = params["mu"], _standard_deviations(params)
+        return [(Normal(), {"mu": mu[..., c], "sigma": sigma[..., c]}) for c in range(mu.shape[-1])]
+
+    def check_estimable(self, sequences: Sequences) -> None:
+        rows = self.codes(sequences, 0)
+        complete = rows[~np.isnan(rows).any(1)]
+        for c, channel in enumerate(self.channels if self.cov is None else ()):
+            if np.isnan(rows[:, c]).all():
+                raise ValueError(f"The column {channel!r} has no values. Drop it.")
+            centred = complete[:, : c + 1] - complete[:1, : c + 1]
+            scaled = centred / (np.linalg.norm(centred, axis=0) + 1e-300)
+            if len(complete) > 10 * rows.shape[1] and np.linalg.matrix_rank(scaled, tol=1e-10) <= c:
+                raise ValueError(
+                    f"The column {channel!r} is constant, or follows from those before it, so no "
+                    "covariance can be estimated. Drop it."
+                )
+
+    def codes(self, sequences: Sequences, column: int) -> Array:
         return np.column_stack([sequences.numbers(c) for c in range(len(self.channels))])
 
     def without_gaps(self, x: Array, seen: Array | None) -> Array:
@@ -71,7 +98,7 @@ class MvNormal(Emission):
         # Each channel given those before it; a missing one is skipped, which sums it out.
         values = x if x.ndim == 2 else x[:, 0]
         residuals = [values[:, c] - mu[..., c] for c in range(len(self.channels))]
-        density = 0.0
+        density: Any = 0.0
         for c, residual in enumerate(residuals):
             seen, variance = 1.0 if x.ndim == 2 else x[:, 1, c], cov[..., 0, 0]
             term = residual**2 * (-0.5 * seen / variance)
@@ -82,7 +109,7 @@ class MvNormal(Emission):
             cov = cov[..., 1:, 1:] - gain[..., None] * cov[..., :1, 1:]
         return density
 
-    def estimate(self, x: Array, weights: Array) -> Values:
+    def estimate(self, x: Array, weights: Array) -> Params:
         values, shares = self.features(x), weights / weights.sum(1, keepdims=True)
         mu = shares @ values
         cov = [(values - m).T * w @ (values - m) for m, w in zip(mu, shares, strict=True)]
@@ -91,10 +118,7 @@ class MvNormal(Emission):
     def is_exact(self, x: Array) -> bool:
         return x.ndim == 2
 
-    def unit(self, name: str, x: Array, params: Values) -> Array:
-        return np.sqrt(np.diagonal(params["cov"], axis1=-2, axis2=-1)) if name == "mu" else 1.0
-
-    def score(self, x: Array, weights: Array, params: Values, names: list[str]) -> Values:
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
         if params["mu"].shape[1] > 1:
             return super().score(x, weights, params, names)
         mu, cov = params["mu"][:, 0], params["cov"][:, 0]
@@ -124,17 +148,16 @@ class MvNormal(Emission):
         return [(which == k, np.flatnonzero(x[row, 1])) for k, row in enumerate(first)]
 
     def draw_along(
-        self, rng: np.random.Generator, params: Values, states: Array, rows: Array, ends: Array
+        self, rng: np.random.Generator, params: Params, states: Array, rows: Array, ends: Array
     ) -> Array:
         noise = rng.standard_normal((len(states), len(self.channels)))
         for i, factor in enumerate(np.linalg.cholesky(params["cov"][:, 0])):
             noise[states == i] = noise[states == i] @ factor.T
         return noise + params["mu"][states, rows if params["mu"].shape[1] > 1 else 0]
 
-    def spread(self, params: Values) -> Array:
+    def spread(self, params: Params) -> Array:
         """The standard deviation of each channel given the others."""
-        cov = params["cov"]
-        scale = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+        cov, scale = params["cov"], _standard_deviations(params)
         unit = np.nan_to_num(cov / scale[..., None] / scale[..., None, :])
         inverse = np.linalg.inv(unit + 1e-14 * np.eye(len(self.channels)))
         return scale / np.sqrt(np.abs(np.diagonal(inverse, axis1=-2, axis2=-1)))
@@ -170,6 +193,12 @@ class Independent(Emission):
     def columns(self) -> tuple[str, ...]:
         return tuple(self.families)
 
+    def by_column(self) -> Mapping[Any, Emission]:
+        return self.families
+
+    def with_columns(self, families: Mapping[Any, Emission]) -> Emission:
+        return type(self)(**families)
+
     def arguments(self) -> dict[str, Any]:
         return dict(self.families)
 
@@ -183,10 +212,6 @@ class Independent(Emission):
 
     def in_order(self, coords: Mapping[str, Any]) -> Self:
         return type(self)(**{k: family.in_order(coords) for k, family in self.families.items()})
-
-    def to_dict(self) -> dict[str, Any]:
-        columns = {name: family.to_dict() for name, family in self.families.items()}
-        return {"family": self.registered_name(), "arguments": columns}
 
 
 del Independent.__signature__  # type: ignore[attr-defined]

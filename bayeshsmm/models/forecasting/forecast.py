@@ -1,31 +1,26 @@
 """Forecasts of states, observations and the present stay, averaged over sets of values."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayeshsmm.basics import Array, Params, equal_tails, xr
 from bayeshsmm.data import Sequences, read_covariates
 from bayeshsmm.data.clocks import following
 from bayeshsmm.data.containers import GROUPBY, unstacked
 from bayeshsmm.data.covariates import as_table
 from bayeshsmm.data.symbols import label_index, listed, shown
 from bayeshsmm.data.time_index import check_continues
-from bayeshsmm.families import NUMPY, emission
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.engine.hazards import Hazards, look_ahead
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.forecasting import mixtures
-from bayeshsmm.models.forecasting.recursions import Hazards, look_ahead
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
 from bayeshsmm.models.longest_stays import open_ended
-from bayeshsmm.models.model import Model
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.model import Model, read_data, structure_of, values_of
 from bayeshsmm.models.structure import Structure
 from bayeshsmm.models.theory.arrays import check_work, checked_horizon
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _OPERATIONS_PER_CELL = 40
 #: So many labels tell a sequence's step.
@@ -57,8 +52,8 @@ def forecast_mixture(
     """
     if not len(models):
         raise ValueError("models is empty. Give one or more.")
-    model, sample = models[0].read(data, known_states, covariates)
-    structure, sequences = open_ended(model.structure), sample.sequences
+    model, sample = read_data(models[0], data, known_states, covariates)
+    structure, sequences = open_ended(structure_of(model)), sample.sequences
     if any(type(other) is not type(model) or other.states != models[0].states for other in models):
         raise ValueError("The models differ in kind or states. Make them with with_params.")
     if sequences.lengths.min() < structure.order:
@@ -72,10 +67,10 @@ def forecast_mixture(
         structure, horizon, prob, future_covariates, sequences.keys, recent, len(models)
     )
     likelihood = continued(structure, sample, horizon, request.future)
-    request.check_work(likelihood.tables(model.values())[1].ages)
+    request.check_work(likelihood.tables(values_of(model))[1].ages)
     last = _last_symbols(structure, sequences)
     for other in models:
-        params = (other if model is models[0] else other.read(sample)[0]).values()
+        params = values_of(other if model is models[0] else read_data(other, sample)[0])
         sweep = Sweep(likelihood.copy(), params, messages=True)
         presents = [
             Present(
@@ -87,18 +82,13 @@ def forecast_mixture(
     return request.result()
 
 
-def symbol_codes(part: EmissionPart, sequences: Sequences) -> Array:
-    """A column of symbols as positions in the alphabet, without their contexts."""
-    return emission.Categorical.encode(part.family, sequences, part.column)  # type: ignore[arg-type]
-
-
 def _last_symbols(structure: Structure, sequences: Sequences) -> dict[int, Array]:
     """[sequences, order] the codes that end each sequence, for each column with a memory."""
     found = {}
-    for part in structure.emissions.parts if structure.emissions else []:
+    for part in structure.emission_parts:
         if part.family.memory:
             at = sequences.ends[:, None] + np.arange(-part.family.memory, 0)
-            codes = symbol_codes(part, sequences)[np.maximum(at, 0)]
+            codes = part.family.codes(sequences, part.column)[np.maximum(at, 0)]
             found[part.column] = np.where(at < sequences.starts[:, None], np.nan, codes)
     return found
 
@@ -117,14 +107,13 @@ class Request:
         models: int = 1,
     ) -> None:
         """`recent` holds the last few labels of each sequence."""
-        if not 0 < prob < 1:
-            raise ValueError(f"prob must lie between 0 and 1, such as 0.95, but is {prob!r}.")
-        self.parts = structure.emissions.parts if structure.emissions else []
+        self._tails = equal_tails(prob)
+        self.parts = structure.emission_parts
         count, rows = 1 if keys is None else len(keys), len(structure.states) ** structure.order
         widest = max([1, *(_table_size(part) for part in self.parts)])
         self.horizon = checked_horizon(horizon, rows * max(count * models, widest), least=1)
         self.structure, self.prob, self.keys, self.recent = structure, prob, keys, recent
-        windows = len(structure.stays.state) if structure.stays else rows
+        windows = len(structure.stays.state)
         self._work_per_age = horizon * windows * (_OPERATIONS_PER_CELL + widest)
         self.future = _read_future(structure, future_covariates, keys, recent, horizon)
         designs = structure.designs_of(emissions=True)
@@ -142,7 +131,7 @@ class Request:
     def add(self, params: Params, presents: list[Present], last: dict[int, Array]) -> None:
         structure, horizon = self.structure, self.horizon
         size, rows = len(structure.states), len(structure.states) ** structure.order
-        values = structure.expand(NUMPY, params, self._matrices, structure.names_of(emissions=True))
+        values = structure.emission_values(params, self._matrices)
         silent, hazards = np.ones((horizon, rows, 1, 1)), presents[0].hazards
 
         def by_state(hazards: Hazards) -> Array:
@@ -157,10 +146,10 @@ class Request:
         self._states.append(states)
         self._values.append(values)
         for part in self.parts:
-            if isinstance(part.family, emission.Categorical):
-                probs = values[part.names["probs"]]
+            if part.family.alphabet:
+                probs = part.family.symbol_probabilities(part.by_state(values)).swapaxes(0, 1)
                 probs = np.broadcast_to(probs, (len(states) * horizon, *probs.shape[1:]))
-                probs = probs.reshape(*states.shape, -1, probs.shape[-1])
+                probs = probs.reshape(*states.shape, *probs.shape[2:])
                 if part.family.memory:
                     law = _after_symbols(presents, probs, last[part.column])
                 else:
@@ -168,8 +157,6 @@ class Request:
                 self._symbols[part.column] = self._symbols.get(part.column, 0.0) + law
 
     def result(self) -> "xr.Dataset":
-        import xarray as xr
-
         states, models = np.array(self._states), len(self._states)
         staying, along = self._staying / models, ("sequence", "step")
         ending = np.maximum(-np.diff(staying, axis=1), 0.0).swapaxes(1, 2)
@@ -183,16 +170,18 @@ class Request:
         for part in self.parts:
             if part.column in self._symbols:
                 dim = "symbol" if part.key is None else f"{part.key}_symbol"
-                coords[dim] = label_index(part.family.symbols)
+                coords[dim] = label_index(part.family.alphabet or ())
                 variables[f"{dim}_probability"] = (*along, dim), self._symbols[part.column] / models
                 continue
             each = [part.by_state(values) for values in self._values]
             params = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
             columns = [
-                mixtures.summary(*column, weights, self.prob)
-                for column in mixtures.marginals(part.family, params)
+                mixtures.summary(*column, weights, self._tails)
+                for column in part.family.marginals(params)
             ]
-            channels = {"channel": part.family.channels} if part.family.vector else {}
+            channels = (
+                {"channel": part.family.coords()["channel"] or ()} if part.family.vector else {}
+            )
             coords |= {dim: label_index(labels) for dim, labels in channels.items()}
             shape = (*states.shape[1:3], *map(len, channels.values()))
             for name in columns[0]:
@@ -215,7 +204,7 @@ class Request:
 
 def _table_size(part: EmissionPart) -> int:
     family = part.family
-    return len(family.symbols) ** (family.memory + 1) if family.memory else 1
+    return len(family.alphabet or ()) ** (family.memory + 1) if family.memory else 1
 
 
 def _after_symbols(presents: list[Present], probs: Array, last: Array) -> Array:
@@ -275,3 +264,47 @@ def _read_future(
 
 def _last_level(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(table.index.get_level_values(-1))
+
+
+def forecast(
+    model: Model,
+    data: Any,
+    horizon: int,
+    *,
+    prob: float = 0.95,
+    known_states: Any = None,
+    covariates: Any = None,
+    future_covariates: Any = None,
+) -> "xr.Dataset":
+    """The exact law of the next `horizon` steps, given the data and the model's values.
+
+    Parameters
+    ----------
+    prob : float
+        The probability of the central interval of each observation.
+    future_covariates : DataFrame, optional
+        For a model with formulas, a row for each step ahead. Many sequences share one table,
+        or have a list, dict or groupby of them.
+
+    Returns
+    -------
+    Dataset
+        Along ``step`` (1 to `horizon`, with ``time`` continuing the data's index), and along
+        ``sequence`` if there are many:
+
+        - ``state_probability``;
+        - ``observation_mean``, ``observation_lower`` and ``observation_upper``, or
+          ``symbol_probability``; under `Independent` the names begin with the column's;
+        - ``remaining_stay``, the law of the number of further steps (``duration``, from 0) in
+          the present state, and ``remaining_stay_by_state``, jointly with that state;
+        - ``stay_continues``, the probability that the present stay covers a step.
+    """
+    return forecast_mixture(
+        [model],
+        data,
+        horizon,
+        prob=prob,
+        known_states=known_states,
+        covariates=covariates,
+        future_covariates=future_covariates,
+    )

@@ -6,40 +6,26 @@ Parameters are [components, 1 or U, ...] and weights [components, U].
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
-from bayeshsmm.families import Emission, emission
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.parameter import Params
-
-
-def marginals(family: Emission, params: Params) -> list[tuple[Emission, Params]]:
-    """The family and parameters of each of a family's columns."""
-    if not isinstance(family, emission.MvNormal):
-        return [(family, params)]
-    mu, cov = params["mu"], params["cov"]
-    return [
-        (emission.Normal(), {"mu": mu[..., c], "sigma": np.sqrt(cov[..., c, c])})
-        for c in range(mu.shape[-1])
-    ]
+from bayeshsmm.basics import Array, Params, quietly
+from bayeshsmm.families import Emission
 
 
 @quietly
-def summary(family: Emission, params: Params, weights: Array, prob: float) -> dict[str, Array]:
+def summary(
+    family: Emission, params: Params, weights: Array, tails: list[float]
+) -> dict[str, Array]:
     """[U] the mean and the ends of the central interval, where the family defines them."""
-    kind, found, centre = type(family), {}, 0.0
-    means = family.mean(**params)
+    found, centre, means = {}, np.zeros(()), family.mean(**params)
     low, high = means.min(0), means.max(0)
-    if isinstance(family, emission.VonMises):
-        length = special.i1e(params["kappa"]) / special.i0e(params["kappa"])
-        found["mean"] = centre = np.angle((weights * length * np.exp(1j * means)).sum(0))
-        params, high = params | {"mu": means - centre}, np.pi * (1 - 1e-15)
-        low = -high
-    # The inherited `mean` is a family's first parameter, which for a user's may be anything.
-    elif kind.mean is not Emission.mean or kind.__module__.startswith(emission.__name__):
-        found["mean"] = (weights * means).sum(0)
-    if kind.cdf is Emission.cdf:
+    if (expected := family.expectation(params)) is not None:
+        found["mean"] = (weights * expected).sum(0)
+        if family.circular:
+            found["mean"] = centre = np.angle(found["mean"])
+            params = params | {str(family.named("mean")): means - centre}
+            high = np.array(np.pi * (1 - 1e-15))
+            low = -high
+    if not family.has_cdf:
         return found
 
     def cdf(x: Array) -> Array:
@@ -47,7 +33,7 @@ def summary(family: Emission, params: Params, weights: Array, prob: float) -> di
         return (weights * np.nan_to_num(family.cdf(at, **params))).sum(0)
 
     low, high = (np.broadcast_to(end, weights.shape[1]) for end in (low, high))
-    for name, level in [("lower", (1 - prob) / 2), ("upper", (1 + prob) / 2)]:
+    for name, level in zip(("lower", "upper"), tails, strict=True):
         quantile = _quantile(cdf, level, low, high, family.discrete)
         found[name] = centre + quantile
     return found

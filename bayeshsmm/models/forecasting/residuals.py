@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayeshsmm.basics import Array, Params, Seed, quietly
 from bayeshsmm.data.symbols import label_index
 from bayeshsmm.families import NUMPY
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, state_codes
-from bayeshsmm.models.forecasting.mixtures import marginals
+from bayeshsmm.models.binding import DataSample, state_codes
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
-from bayeshsmm.models.likelihood import Likelihood, quietly
-from bayeshsmm.models.parameter import Params
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.model import Model, read_data, structure_of, values_of
 from bayeshsmm.models.structure import Structure
 
 #: A distribution function cannot come closer than this to 1, so both tails end here.
@@ -22,8 +21,23 @@ _SMALLEST = 2.0**-53
 
 @quietly
 def residuals(
-    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+    model: Model,
+    data: Any,
+    random_seed: Seed = None,
+    *,
+    known_states: Any = None,
+    covariates: Any = None,
 ) -> pd.Series | pd.DataFrame:
+    """One-step pseudo-residuals, which are independent standard normal if the model is right.
+
+    Each is the normal quantile of P(Y_t <= y_t | the data before t), drawn uniformly within
+    the step of that function for discrete data, and at most 8.2 in size. They have the data's
+    index, a column for each of several columns, and NaN where nothing is observed.
+    """
+    model, sample = read_data(model, data, known_states, covariates)
+    structure = structure_of(model)
+    params = values_of(model)
+    rng = np.random.default_rng(random_seed)
     find = _of_states if structure.emissions is None else _of_emissions
     scores = special.ndtri(np.clip(find(structure, params, sample, rng), _SMALLEST, 1 - _SMALLEST))
     family: Any = structure.emissions and structure.emissions.family
@@ -35,7 +49,7 @@ def residuals(
 
 
 def _of_emissions(
-    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+    structure: Structure, params: Params, sample: DataSample, rng: np.random.Generator
 ) -> list[Array]:
     likelihood, emissions = Likelihood(structure, sample), structure.emissions
     assert emissions is not None
@@ -44,12 +58,12 @@ def _of_emissions(
     if binding.allowed is not None:
         predicted = predicted + binding.allowed[:, row]
     weights = special.softmax(predicted, axis=0)
-    values = structure.expand(NUMPY, params, binding.matrices, structure.names_of(emissions=True))
+    values = structure.emission_values(params, binding.matrices)
     levels = []
     for part, encoded in zip(emissions.parts, emissions.encode(sample.sequences), strict=True):
         columns = encoded.reshape(len(row), -1).T
         for (family, own), x in zip(
-            marginals(part.family, part.by_state(values)), columns, strict=True
+            part.family.marginals(part.by_state(values)), columns, strict=True
         ):
             distinct = np.empty(row.max() + 1)
             distinct[row] = x
@@ -63,7 +77,7 @@ def _of_emissions(
 
 
 def _of_states(
-    structure: Structure, params: Params, sample: Sample, rng: np.random.Generator
+    structure: Structure, params: Params, sample: DataSample, rng: np.random.Generator
 ) -> list[Array]:
     sequences, order, size = sample.sequences, structure.order, len(structure.states)
     sweep = Sweep(continued(structure, sample, 1), params)

@@ -1,25 +1,24 @@
 """Filtering that continues as observations arrive."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayeshsmm import engine
+from bayeshsmm.basics import Array, quietly, xr
 from bayeshsmm.data.clocks import following
 from bayeshsmm.data.symbols import label_index
 from bayeshsmm.data.time_index import check_continues
+from bayeshsmm.engine.hazards import MARGIN, Hazards, advance, hazards_of
+from bayeshsmm.engine.tables import build_tables
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.emission.symbols import words
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, chain_layout, covariate_rows
-from bayeshsmm.models.forecasting.forecast import Present, Request, symbol_codes
-from bayeshsmm.models.forecasting.recursions import Hazards, advance, hazards_of
-from bayeshsmm.models.likelihood import grid_for, numeric_chain, quietly
-from bayeshsmm.models.model import Model
-
-if TYPE_CHECKING:
-    import xarray as xr
+from bayeshsmm.models.binding import DataSample, chain_layout, covariate_rows
+from bayeshsmm.models.forecasting.forecast import Present, Request
+from bayeshsmm.models.model import Model, read_data, structure_of, values_of
+from bayeshsmm.models.tables import chain_tables
 
 _TABLE_TOLERANCE, _STEP_TOLERANCE = 1e-14, 1e-11
 
@@ -50,7 +49,7 @@ class Tracker:
     """
 
     def __init__(self, model: Model) -> None:
-        model.values()
+        values_of(model)
         self.model = model
         self._filter: _Filter | None = None
         self._past: list[tuple[Array, pd.DataFrame | None]] = []
@@ -74,7 +73,7 @@ class Tracker:
         """P(state at the last point | the data so far)."""
         now = self._started()
         by_state = np.bincount(now.tables.bounds[0].state, np.exp(now.masses[0]).sum(1))
-        states = label_index(self.model.structure.states, "state")
+        states = label_index(structure_of(self.model).states, "state")
         return pd.Series(by_state / by_state.sum(), states, name="probability")
 
     def _started(self) -> _Filter:
@@ -93,7 +92,7 @@ class Tracker:
             known_states = [known_states] if known_states in self.model.states else known_states  # type: ignore[operator]
         if isinstance(covariates, Mapping) and not any(map(np.ndim, covariates.values())):
             covariates = pd.DataFrame([covariates])
-        model, sample = self.model.read(self._as_sequence(data), known_states, covariates)
+        model, sample = read_data(self.model, self._as_sequence(data), known_states, covariates)
         sequences = sample.sequences
         if len(sequences.ends) > 1:
             raise ValueError("A tracker follows one sequence. Make one for each.")
@@ -106,7 +105,7 @@ class Tracker:
             index = index + self.n_points if ahead is None else pd.Index(ahead)
         labels = self._joined_labels(index)
         log_emission, symbols = self._densities(model, sample)
-        rows = sample.covariates if model.structure.designs_of(emissions=False) else None
+        rows = sample.covariates if structure_of(model).designs_of(emissions=False) else None
         after, filtered = self._filtered(log_emission, rows)
         possible = np.isfinite(filtered).all(1)
         if not possible.all():
@@ -118,13 +117,13 @@ class Tracker:
         self.model, self._filter, self._symbols, self._labels = model, after, symbols, labels
         if not after.tables.final:
             self._past.append((log_emission, rows))
-        return pd.DataFrame(filtered, index, label_index(model.structure.states, "state"))
+        return pd.DataFrame(filtered, index, label_index(structure_of(model).states, "state"))
 
     def forecast(
         self, horizon: int, *, prob: float = 0.95, future_covariates: Any = None
     ) -> "xr.Dataset":
         """The model's `forecast` from the data so far."""
-        now, structure = self._started(), self.model.structure
+        now, structure = self._started(), structure_of(self.model)
         request = Request(structure, horizon, prob, future_covariates, None, [self._labels])
         rows = None if now.recent is None else pd.concat([now.recent, request.future], join="inner")
         # No stay that is alive reaches a bounding tail, so the ages carry over to longer tables.
@@ -133,22 +132,24 @@ class Tracker:
         ages = np.exp(_widened(now.masses[0], tables.ages + 1, tables.ages))
         laws = _laws(tables, now.points, min(now.points, now.tables.ages + 1), horizon)
         last = {column: codes[None] for column, codes in self._symbols.items()}
-        request.add(self.model.values(), [Present(tables.bounds[0], laws, ages)], last)
+        request.add(values_of(self.model), [Present(tables.bounds[0], laws, ages)], last)
         return request.result()
 
     def _as_sequence(self, data: Any) -> Any:
         """A single observation as a sequence of one."""
-        family: Any = self.model.structure.emissions.family  # type: ignore[union-attr]
+        family: Any = structure_of(self.model).emissions.family  # type: ignore[union-attr]
         if not family.vector:
             if isinstance(data, str):
-                return [data] if data in (getattr(family, "symbols", None) or ()) else data
+                return [data] if data in (family.alphabet or ()) else data
             single = data is None or data is pd.NA or np.isscalar(data)
             return [data] if single or getattr(data, "ndim", 1) == 0 else data
         if isinstance(data, pd.Series | Mapping) and not any(np.ndim(data[k]) for k in data.keys()):  # noqa: SIM118
             row = pd.DataFrame([dict(data)], [getattr(data, "name", None)])
             return row.reset_index(drop=True) if row.index[0] is None else row
         flat = isinstance(data, list | tuple | np.ndarray) and len(data) and not np.ndim(data[0])
-        return [list(data)] if flat and len(family.columns or family.channels) > 1 else data
+        return (
+            [list(data)] if flat and len(family.columns or family.coords()["channel"]) > 1 else data
+        )
 
     def _joined_labels(self, index: pd.Index) -> pd.Index:
         """The last few labels, with their calendar if they have one."""
@@ -163,21 +164,21 @@ class Tracker:
         return before.append(index)[-10:]
 
     @quietly
-    def _densities(self, model: Model, sample: Sample) -> tuple[Array, dict[int, Array]]:
+    def _densities(self, model: Model, sample: DataSample) -> tuple[Array, dict[int, Array]]:
         """[T, S] log densities with known states applied, and the symbols to remember."""
-        structure, sequences = model.structure, sample.sequences
+        structure, sequences = structure_of(model), sample.sequences
         emissions, symbols = structure.emissions, {}
         assert emissions is not None
         encoded = emissions.encode(sequences)
         for part in emissions.parts:
             if order := part.family.memory:
                 earlier = self._symbols.get(part.column, np.full(order, np.nan))
-                codes = np.append(earlier, symbol_codes(part, sequences))
-                size, symbols[part.column] = len(part.family.symbols), codes[-order:].copy()
+                codes = np.append(earlier, part.family.codes(sequences, part.column))
+                size, symbols[part.column] = len(part.family.alphabet or ()), codes[-order:].copy()
                 encoded[part.column] = words(codes, np.zeros(1, int), size, order)[order:]
         designs = structure.designs_of(emissions=True)
         matrices = {name: design.matrix(sample.covariates) for name, design in designs.items()}
-        values = structure.expand(NUMPY, model.values(), matrices, structure.names_of(True))
+        values = structure.emission_values(values_of(model), matrices)
         points = [part.points(x) for part, x in zip(emissions.parts, encoded, strict=True)]
         table = np.array(emissions.log_table(NUMPY, values, points).T, order="C")
         if sample.known is not None:
@@ -192,23 +193,18 @@ class Tracker:
         """Tables for these covariates and this many points; the old ones if they will do."""
         if old is not None and rows is None and (old.final or points <= old.longest):
             return old
-        structure = self.model.structure
+        structure = structure_of(self.model)
         longest = old.longest if old and points <= old.longest else max(4 * points, 256)
         groups, matrices = covariate_rows(structure.designs_of(emissions=False), rows)
-        values = structure.expand(NUMPY, self.model.values(), matrices, structure.names_of(False))
-        grid = grid_for(
-            structure,
-            values,
-            longest=longest,
-            points=1,
-            tolerance=_TABLE_TOLERANCE,
-            at_least=old.ages if old else at_least,
+        values = structure.chain_values(values_of(self.model), matrices)
+        limits = engine.Limits(longest, 1, _TABLE_TOLERANCE, old.ages if old else at_least)
+        chain, grid = chain_tables(
+            structure, values, 1 if groups is None else groups.max() + 1, limits
         )
-        chain = numeric_chain(structure, values, grid, 1 if groups is None else groups.max() + 1)
         layout = chain_layout(structure, np.array([1]), [], groups)
         tails = [grid.tail_weights] + [np.full_like(grid.tail_weights, -np.inf)] * (not grid.exact)
         final = grid.mix is not None or not grid.tail_weights.size
-        bounds = [hazards_of(chain, tail, layout) for tail in tails]
+        bounds = [hazards_of(build_tables(chain, tail, layout), layout.state) for tail in tails]
         return _Tables(bounds, groups, grid.ages, longest, final)
 
     @quietly
@@ -227,13 +223,14 @@ class Tracker:
                 masses = before.masses if before else [np.empty((windows, 0))] * len(tables.bounds)
                 masses = [_widened(mass, len(densities), tables.ages) for mass in masses]
                 laws = _laws(tables, done, min(done, tables.ages + 1), len(densities))
+                table, steps = densities.T.copy(), np.arange(len(densities), dtype=np.int32)
                 passes = [
-                    advance(hazards, laws, mass, densities)
+                    advance(hazards, laws, mass, table, steps, MARGIN)
                     for hazards, mass in zip(tables.bounds, masses, strict=True)
                 ]
                 if np.allclose(passes[0].shift, passes[-1].shift, 1e-14, _STEP_TOLERANCE):
                     break
-                at_least = 3 * tables.ages
+                at_least = engine.GROWTH * tables.ages
             tables_of_past, rows_of_past = zip(*self._past, (log_emission, rows), strict=True)
             whole = (
                 np.concatenate(tables_of_past),

@@ -1,18 +1,21 @@
-"""The Markov chain (Z, U) of the state and the age of its stay, which is 0 at the first step."""
+"""The Markov chain (Z, U) of the state and the age of its stay, which is 0 at the first step.
 
-from typing import TYPE_CHECKING, NamedTuple
+Ages run from 0 to `max_duration` - 1, and the last stands for all later ones too.
+
+It is left at the constant rate that keeps the mean stay. By default `max_duration` covers
+the support of the laws, or all but 1e-14 of the time for unbounded ones.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.likelihood import quietly
+from bayeshsmm.basics import Array, quietly, whole_number, xr
+from bayeshsmm.models.model import Model, structure_of
 from bayeshsmm.models.theory.arrays import named
-from bayeshsmm.models.theory.laws import survival_of
-from bayeshsmm.models.theory.reliability import Reliability
-
-if TYPE_CHECKING:
-    import xarray as xr
+from bayeshsmm.models.theory.laws import mean_stays, renewal_of, step_table, survival_of
+from bayeshsmm.models.theory.long_run import limit_distribution, stationary_visits
+from bayeshsmm.models.theory.time_course import time_left
 
 MOST_PAIRS = 8192
 _NEGLIGIBLE = 1e-14
@@ -24,59 +27,52 @@ class AgeTables(NamedTuple):
     going_on: Array  #: [S, n]
 
 
-class AgeChain(Reliability):
-    """Ages run from 0 to `max_duration` - 1, and the last stands for all later ones too.
-
-    It is left at the constant rate that keeps the mean stay. By default `max_duration` covers
-    the support of the laws, or all but 1e-14 of the time for unbounded ones.
-    """
-
-    @quietly
-    def _age_tables(self, max_duration: int | None) -> AgeTables:
-        size = len(self.structure.states)
-        most = MOST_PAIRS // size
-        count = most if max_duration is None else whole_number("max_duration", max_duration, 1)
+@quietly
+def age_tables(model: Model, max_duration: int | None) -> AgeTables:
+    size = len(structure_of(model).states)
+    most = MOST_PAIRS // size
+    count = most if max_duration is None else whole_number("max_duration", max_duration, 1)
+    if count > most:
+        raise ValueError(
+            f"{size} states at {count:,} ages would need a matrix of "
+            f"{(size * count) ** 2 * 8 / 2**30:.3g} GiB; the limit is {MOST_PAIRS:,} pairs of "
+            "state and age. Lower max_duration."
+        )
+    laws = renewal_of(model, count)
+    survival, endless = survival_of(laws), ~laws.embedded.any(1)
+    markov = structure_of(model).markov
+    left = survival * mean_stays(model)[:, None] if markov else time_left(model, count)
+    left[endless] = 1.0
+    if max_duration is None:
+        count = int((left > _NEGLIGIBLE * left[:, :1])[~endless].sum(1).max(initial=1))
         if count > most:
             raise ValueError(
-                f"{size} states at {count:,} ages would need a matrix of "
-                f"{(size * count) ** 2 * 8 / 2**30:.3g} GiB; the limit is {MOST_PAIRS:,} pairs of "
-                "state and age. Lower max_duration."
+                f"Stays can outlast {most:,} steps, and the limit is {MOST_PAIRS:,} pairs of "
+                "state and age. Give max_duration= to merge the later ages."
             )
-        laws = self._laws(count)
-        survival, endless = survival_of(laws), ~laws.embedded.any(1)
-        markov = self.structure.stays is None
-        left = survival * self._means()[:, None] if markov else self._time_left(count)
-        left[endless] = 1.0
-        if max_duration is None:
-            count = int((left > _NEGLIGIBLE * left[:, :1])[~endless].sum(1).max(initial=1))
-            if count > most:
-                raise ValueError(
-                    f"Stays can outlast {most:,} steps, and the limit is {MOST_PAIRS:,} pairs of "
-                    "state and age. Give max_duration= to merge the later ages."
-                )
-        time = np.column_stack([survival[:, : count - 1], left[:, count - 1]])
-        lasting = np.column_stack([survival[:, 1:count], left[:, count]])
-        ends = np.dstack([laws.pmf[..., : count - 1], laws.survival[..., count - 1]])
-        # An age that no stay reaches is given a jump, so that every row is a law.
-        hazard = np.where(time[:, None] > 0, ends / time[:, None], 1.0)
-        return AgeTables(time, laws.embedded[..., None] * hazard, np.nan_to_num(lasting / time))
+    time = np.column_stack([survival[:, : count - 1], left[:, count - 1]])
+    lasting = np.column_stack([survival[:, 1:count], left[:, count]])
+    ends = np.dstack([laws.pmf[..., : count - 1], laws.survival[..., count - 1]])
+    # An age that no stay reaches is given a jump, so that every row is a law.
+    hazard = np.where(time[:, None] > 0, ends / time[:, None], 1.0)
+    return AgeTables(time, laws.embedded[..., None] * hazard, np.nan_to_num(lasting / time))
 
-    def age_transition(self, max_duration: int | None = None) -> "xr.DataArray":
-        """The matrix of the chain (Z, U), by state, age, next_state and next_age."""
-        _, ending, going_on = self._age_tables(max_duration)
-        (size, count), states = going_on.shape, self.structure.states
-        matrix = np.zeros((size, count, size, count))
-        matrix[..., 0] = ending.transpose(0, 2, 1)
-        i, age = np.indices((size, count))
-        matrix[i, age, i, np.minimum(age + 1, count - 1)] = going_on
-        ages = range(count)
-        return named(
-            matrix, "age_transition", state=states, age=ages, next_state=states, next_age=ages
-        )
 
-    def age_stationary(self, max_duration: int | None = None) -> "xr.DataArray":
-        """P(K_i > u) / μ_ii, the stationary law of the chain (Z, U), by state and age."""
-        self._stationary_visits(self._steps(), "The stationary law of the ages")
-        time = self._age_tables(max_duration).time
-        law = time * (self.limit_distribution().to_numpy() / time.sum(1))[:, None]
-        return named(law, "age_stationary", state=self.structure.states, age=range(law.shape[1]))
+def age_transition(model: Model, max_duration: int | None = None) -> "xr.DataArray":
+    """The matrix of the chain (Z, U), by state, age, next_state and next_age."""
+    _, ending, going_on = age_tables(model, max_duration)
+    (size, count), states = going_on.shape, structure_of(model).states
+    matrix = np.zeros((size, count, size, count))
+    matrix[..., 0] = ending.transpose(0, 2, 1)
+    i, age = np.indices((size, count))
+    matrix[i, age, i, np.minimum(age + 1, count - 1)] = going_on
+    ages = range(count)
+    return named(matrix, "age_transition", state=states, age=ages, next_state=states, next_age=ages)
+
+
+def age_stationary(model: Model, max_duration: int | None = None) -> "xr.DataArray":
+    """P(K_i > u) / μ_ii, the stationary law of the chain (Z, U), by state and age."""
+    stationary_visits(model, step_table(model), "The stationary law of the ages")
+    time = age_tables(model, max_duration).time
+    law = time * (limit_distribution(model).to_numpy() / time.sum(1))[:, None]
+    return named(law, "age_stationary", state=structure_of(model).states, age=range(law.shape[1]))

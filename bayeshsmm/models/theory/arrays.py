@@ -2,16 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from bayeshsmm.basics import Array, whole_number, xr
 from bayeshsmm.data.symbols import label_index
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 MOST_STEPS = 10**6
 MOST_VALUES = 10**8
@@ -20,8 +16,6 @@ MOST_OPERATIONS = 10**11
 
 def named(values: Array, name: str, /, **axes: Sequence[Any]) -> "xr.DataArray":
     """An array with the labels (a tuple or a range) of each axis, in order."""
-    import xarray as xr
-
     # 1 and True are the same key, so their spelling is part of it.
     return xr.DataArray(values, _coordinates(tuple(axes.items()), repr(axes)), list(axes), name)
 
@@ -29,8 +23,6 @@ def named(values: Array, name: str, /, **axes: Sequence[Any]) -> "xr.DataArray":
 @lru_cache(maxsize=64)
 def _coordinates(axes: tuple[tuple[str, Any], ...], _: Hashable) -> "xr.Coordinates":
     """Indexes cost more to build than most quantities do to compute."""
-    import xarray as xr
-
     return xr.Coordinates(
         {
             dim: pd.Index(labels) if isinstance(labels, range) else label_index(labels)

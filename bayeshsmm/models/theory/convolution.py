@@ -1,15 +1,11 @@
 """The convolution of matrix-valued functions of time."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, whole_number, xr
 from bayeshsmm.models.theory.arrays import check_work, named
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def convolve(first: Any, second: Any) -> "xr.DataArray":

@@ -1,22 +1,17 @@
 """Counts in an observed sequence of states, and the estimators that are ratios of them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from bayeshsmm.basics import Array, Labels, whole_number, xr
 from bayeshsmm.data import Sequences, read_sequences
 from bayeshsmm.data.symbols import distinct_labels, joined_labels
 from bayeshsmm.families.emission.symbols import check_contexts, found_labels, words
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.binding import state_codes
-from bayeshsmm.models.parameter import Labels
 from bayeshsmm.models.structure import MOST_TRANSITIONS
 from bayeshsmm.models.theory.arrays import MOST_VALUES, named
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 States = int | Sequence[Any] | None
 
@@ -63,8 +58,6 @@ def count_stays(data: Any, states: States = None) -> "xr.Dataset":
     >>> count_stays("AABABBA").transitions.to_numpy().tolist()
     [[0, 2], [2, 0]]
     """
-    import xarray as xr
-
     sequences, labels, codes = _coded(data, states, 1)
     path, size = np.nan_to_num(codes, nan=-1).astype(np.intp), len(labels)
     opens = np.zeros(len(path), bool)
@@ -103,8 +96,6 @@ def empirical_estimates(data: Any, states: States = None) -> "xr.Dataset":
         ``initial`` (the start frequencies), ``transition`` p, ``conditional_sojourn_pmf`` f,
         ``conditional_sojourn_cdf`` F, ``kernel`` q and ``cumulative_kernel`` Q.
     """
-    import xarray as xr
-
     counts = count_stays(data, states)
     stays, cumulated = counts.stays, counts.stays.copy(data=counts.stays.to_numpy().cumsum(-1))
     transitions, departures = counts.transitions.clip(min=1), counts.departures.clip(min=1)

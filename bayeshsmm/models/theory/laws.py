@@ -1,150 +1,158 @@
-"""The laws of one stay: the kernel, and what is summed from it."""
+"""The laws of one stay: the kernel, and what is summed from it.
 
-from typing import TYPE_CHECKING
+Results have the axes state, next_state and duration, which runs from 1 to the horizon.
+
+The stays of a Markov chain are geometric. An absorbing state's stay never ends.
+"""
 
 import numpy as np
 
+from bayeshsmm.basics import Array, Labels, Params, one_draw, quietly, xr
 from bayeshsmm.families import NUMPY
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.derived import Renewal, by_pair, derive
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.model import Model
-from bayeshsmm.models.parameter import Labels, Params
+from bayeshsmm.models.derived import Renewal, by_pair, derive, renewal
+from bayeshsmm.models.model import Model, structure_of, values_of
 from bayeshsmm.models.theory.arrays import checked_horizon, named
 
-if TYPE_CHECKING:
-    import xarray as xr
+
+def chain_values(model: Model, *components: str) -> Params:
+    """The values of these components, each with a leading axis of 1."""
+    if structure_of(model).designs_of(emissions=False):
+        raise ValueError(
+            "This chain varies with covariates. Choose their values first: model.at(...)."
+        )
+    return one_draw(values_of(model, *components))
 
 
-class Laws(Model):
-    """Results have the axes state, next_state and duration, which runs from 1 to the horizon.
+def step_table(model: Model) -> Array:
+    """The transition table, in which an absorbing state leads to itself."""
+    table = chain_values(model, "transition")["transition"][0]
+    return table if structure_of(model).markov else table + np.diag(~table.any(1))
 
-    The stays of a Markov chain are geometric. An absorbing state's stay never ends.
-    """
 
-    def _chain_values(self, *prefixes: str) -> Params:
-        """The values with these prefixes, each with a leading axis of 1."""
-        if self.structure.designs_of(emissions=False):
-            raise ValueError(
-                "This chain varies with covariates. Choose their values first: model.at(...)."
-            )
-        return {k: v[None] for k, v in self.values(prefixes).items() if k.startswith(prefixes)}
+def _require_stays(model: Model) -> None:
+    if structure_of(model).order > 1:
+        raise ValueError(
+            "Stays have no law of their own in a chain of order 2 or more. Use "
+            "transition_function, state_distribution or limit_distribution."
+        )
 
-    def _steps(self) -> Array:
-        """The transition table, in which an absorbing state leads to itself."""
-        table = self._chain_values("transition")["transition"][0]
-        return table if self.structure.stays is None else table + np.diag(~table.any(1))
 
-    def _require_stays(self) -> None:
-        if self.structure.order > 1:
-            raise ValueError(
-                "Stays have no law of their own in a chain of order 2 or more. Use "
-                "transition_function, state_distribution or limit_distribution."
-            )
+def jump_matrix(model: Model) -> Array:
+    """The embedded matrix, in which an absorbing state leads to itself."""
+    _require_stays(model)
+    jumps = step_table(model) * (1 - np.eye(len(structure_of(model).states)))
+    jumps += np.diag(~jumps.any(1))
+    return jumps / jumps.sum(1, keepdims=True)
 
-    def _jumps(self) -> Array:
-        """The embedded matrix, in which an absorbing state leads to itself."""
-        self._require_stays()
-        jumps = self._steps() * (1 - np.eye(len(self.structure.states)))
-        jumps += np.diag(~jumps.any(1))
-        return jumps / jumps.sum(1, keepdims=True)
 
-    @property
-    def _rows(self) -> dict[str, Labels]:
-        """The axis of the transition table's rows: the states, or the contexts."""
-        parameter = self.structure.natural["transition"]
-        return {parameter.dims[0]: parameter.coords[parameter.dims[0]]}
+def row_axis(model: Model) -> dict[str, Labels]:
+    """The axis of the transition table's rows: the states, or the contexts."""
+    parameter = structure_of(model).natural["transition"]
+    return {parameter.dims[0]: parameter.coords[parameter.dims[0]]}
 
-    def _by_state_alone(self, pairs_apart: bool = False) -> "Laws":
-        """This model, with any transition matrix in place of one that is unset and not needed."""
-        stays = self.structure.stays
-        needed = stays is None or (stays.by_pair and not pairs_apart)
-        return self if needed else self._with_any("transition")
 
-    def _with_any(self, name: str) -> "Laws":
-        if name not in self.unset:
-            return self
-        return self.holding(self._params | {name: self.structure.natural[name].default()})
+def _by_state_alone(model: Model, pairs_apart: bool = False) -> Model:
+    """This model, with any transition matrix in place of one that is unset and not needed."""
+    structure = structure_of(model)
+    needed = structure.markov or (structure.stays.by_pair and not pairs_apart)
+    if needed or "transition" not in model.unset:
+        return model
+    return model.with_params(transition=structure.natural["transition"].default())
 
-    def _laws(self, horizon: int) -> Renewal:
-        horizon = checked_horizon(horizon, len(self.structure.states) ** 2)
-        return self.renewal(horizon)
 
-    def _whole_laws(self, horizon: int) -> tuple[Array, Array]:
-        """Lengths, and [S, S, lengths] weights that sum a function over a semi-Markov law."""
-        assert self.structure.stays is not None
-        lengths, law = self.structure.stays.weighted_law(self._chain_values("sojourn_"), horizon)
-        return lengths, by_pair(self.structure, law)[0]
+def renewal_of(model: Model, horizon: int) -> Renewal:
+    """The embedded chain and the laws of the stays, as plain arrays."""
+    _require_stays(model)
+    horizon = checked_horizon(horizon, len(structure_of(model).states) ** 2)
+    return renewal(structure_of(model), chain_values(model, "transition", "sojourn"), horizon)
 
-    def _possible_lengths(self) -> Array:
-        """[S, S, K] whether a stay can last 1..K steps, far enough to tell a law's period."""
-        stays, values = self.structure.stays, self._chain_values("sojourn_")
-        assert stays is not None
-        longest = stays.support(values)[0] + max(part.family.delay for part in stays.parts)
-        with np.errstate(all="ignore"):
-            log_pmf = stays.log_pmf(NUMPY, values, np.arange(1.0, longest + 3), 1)
-        return by_pair(self.structure, (log_pmf > -np.inf) * 1.0)[0] > 0
 
-    def _means(self) -> Array:
-        self._require_stays()
-        values = self._chain_values("transition", "sojourn_")
-        return derive(self.structure, values, ["mean_sojourn"])["mean_sojourn"][0].copy()
+def whole_laws(model: Model, horizon: int) -> tuple[Array, Array]:
+    """Lengths, and [S, S, lengths] weights that sum a function over a semi-Markov law."""
+    lengths, law = structure_of(model).stays.weighted_law(chain_values(model, "sojourn"), horizon)
+    return lengths, by_pair(structure_of(model), law)[0]
 
-    def _by_states(self, values: Array, name: str, pairs: bool = False) -> "xr.DataArray":
-        """Label an array by state, by next state if `pairs`, and by duration if it has more."""
-        states = self.structure.states
-        axes = {"state": states, "next_state": states} if pairs else {"state": states}
-        if values.ndim == len(axes):
-            return named(values, name, **axes)
-        return named(values, name, **axes, duration=range(1, values.shape[-1] + 1))
 
-    def embedded_transition(self) -> "xr.DataArray":
-        """p_ij, the law of the state that follows a stay. An absorbing state's row is 0."""
-        jumps = self._jumps()
-        np.fill_diagonal(jumps, 0.0)
-        return self._by_states(jumps, "embedded_transition", pairs=True)
+def possible_lengths(model: Model) -> Array:
+    """[S, S, K] whether a stay can last 1..K steps, far enough to tell a law's period."""
+    stays, values = structure_of(model).stays, chain_values(model, "sojourn")
+    longest = stays.support(values) + max(part.family.delay for part in stays.parts)
+    with np.errstate(all="ignore"):
+        log_pmf = stays.log_pmf(NUMPY, values, np.arange(1.0, longest + 3), 1)
+    return by_pair(structure_of(model), (log_pmf > -np.inf) * 1.0)[0] > 0
 
-    def kernel(self, horizon: int) -> "xr.DataArray":
-        """q_ij(k), the probability that a stay in i lasts k steps and leads to j."""
-        laws = self._laws(horizon)
-        return self._by_states(laws.embedded[..., None] * laws.pmf, "kernel", pairs=True)
 
-    def cumulative_kernel(self, horizon: int) -> "xr.DataArray":
-        """Q_ij(k), the probability that a stay in i lasts at most k steps and leads to j."""
-        return _cumulated(self.kernel(horizon), "cumulative_kernel")
+def mean_stays(model: Model) -> Array:
+    _require_stays(model)
+    values = chain_values(model, "transition", "sojourn")
+    return derive(structure_of(model), values, ["mean_sojourn"])["mean_sojourn"][0].copy()
 
-    def conditional_sojourn_pmf(self, horizon: int) -> "xr.DataArray":
-        """f_ij(k), the law of a stay in i that leads to j; 0 where there is no such jump."""
-        pmf = self._by_state_alone(pairs_apart=True)._laws(horizon).pmf
-        return self._by_states(pmf, "conditional_sojourn_pmf", pairs=True)
 
-    def conditional_sojourn_cdf(self, horizon: int) -> "xr.DataArray":
-        """F_ij(k), the probability that a stay in i that leads to j lasts at most k steps."""
-        return _cumulated(self.conditional_sojourn_pmf(horizon), "conditional_sojourn_cdf")
+def by_states(model: Model, values: Array, name: str, pairs: bool = False) -> "xr.DataArray":
+    """Label an array by state, by next state if `pairs`, and by duration if it has more."""
+    states = structure_of(model).states
+    axes = {"state": states, "next_state": states} if pairs else {"state": states}
+    if values.ndim == len(axes):
+        return named(values, name, **axes)
+    return named(values, name, **axes, duration=range(1, values.shape[-1] + 1))
 
-    def sojourn_pmf(self, horizon: int) -> "xr.DataArray":
-        """h_i(k), the law of a stay in i, wherever it leads."""
-        return self._by_states(pmf_of(self._by_state_alone()._laws(horizon)), "sojourn_pmf")
 
-    def sojourn_cdf(self, horizon: int) -> "xr.DataArray":
-        """H_i(k), the probability that a stay in i lasts at most k steps."""
-        return _cumulated(self.sojourn_pmf(horizon), "sojourn_cdf")
+def embedded_transition(model: Model) -> "xr.DataArray":
+    """p_ij, the law of the state that follows a stay. An absorbing state's row is 0."""
+    jumps = jump_matrix(model)
+    np.fill_diagonal(jumps, 0.0)
+    return by_states(model, jumps, "embedded_transition", pairs=True)
 
-    def sojourn_survival(self, horizon: int) -> "xr.DataArray":
-        """The probability that a stay in i lasts more than k steps."""
-        survival = survival_of(self._by_state_alone()._laws(horizon))
-        return self._by_states(survival[:, 1:], "sojourn_survival")
 
-    @quietly
-    def sojourn_hazard(self, horizon: int) -> "xr.DataArray":
-        """The probability that a stay ends at its k-th step, if it gets there; else NaN."""
-        laws = self._by_state_alone()._laws(horizon)
-        hazard = np.minimum(pmf_of(laws) / survival_of(laws)[:, :-1], 1.0)
-        return self._by_states(hazard, "sojourn_hazard")
+def kernel(model: Model, horizon: int) -> "xr.DataArray":
+    """q_ij(k), the probability that a stay in i lasts k steps and leads to j."""
+    laws = renewal_of(model, horizon)
+    return by_states(model, laws.embedded[..., None] * laws.pmf, "kernel", pairs=True)
 
-    def mean_sojourn(self) -> "xr.DataArray":
-        """m_i, the mean length of a stay; inf for an absorbing state."""
-        return self._by_states(self._by_state_alone()._means(), "mean_sojourn")
+
+def cumulative_kernel(model: Model, horizon: int) -> "xr.DataArray":
+    """Q_ij(k), the probability that a stay in i lasts at most k steps and leads to j."""
+    return _cumulated(kernel(model, horizon), "cumulative_kernel")
+
+
+def conditional_sojourn_pmf(model: Model, horizon: int) -> "xr.DataArray":
+    """f_ij(k), the law of a stay in i that leads to j; 0 where there is no such jump."""
+    pmf = renewal_of(_by_state_alone(model, pairs_apart=True), horizon).pmf
+    return by_states(model, pmf, "conditional_sojourn_pmf", pairs=True)
+
+
+def conditional_sojourn_cdf(model: Model, horizon: int) -> "xr.DataArray":
+    """F_ij(k), the probability that a stay in i that leads to j lasts at most k steps."""
+    return _cumulated(conditional_sojourn_pmf(model, horizon), "conditional_sojourn_cdf")
+
+
+def sojourn_pmf(model: Model, horizon: int) -> "xr.DataArray":
+    """h_i(k), the law of a stay in i, wherever it leads."""
+    return by_states(model, pmf_of(renewal_of(_by_state_alone(model), horizon)), "sojourn_pmf")
+
+
+def sojourn_cdf(model: Model, horizon: int) -> "xr.DataArray":
+    """H_i(k), the probability that a stay in i lasts at most k steps."""
+    return _cumulated(sojourn_pmf(model, horizon), "sojourn_cdf")
+
+
+def sojourn_survival(model: Model, horizon: int) -> "xr.DataArray":
+    """The probability that a stay in i lasts more than k steps."""
+    survival = survival_of(renewal_of(_by_state_alone(model), horizon))
+    return by_states(model, survival[:, 1:], "sojourn_survival")
+
+
+@quietly
+def sojourn_hazard(model: Model, horizon: int) -> "xr.DataArray":
+    """The probability that a stay ends at its k-th step, if it gets there; else NaN."""
+    laws = renewal_of(_by_state_alone(model), horizon)
+    hazard = np.minimum(pmf_of(laws) / survival_of(laws)[:, :-1], 1.0)
+    return by_states(model, hazard, "sojourn_hazard")
+
+
+def mean_sojourn(model: Model) -> "xr.DataArray":
+    """m_i, the mean length of a stay; inf for an absorbing state."""
+    return by_states(model, mean_stays(_by_state_alone(model)), "mean_sojourn")
 
 
 def pmf_of(laws: Renewal) -> Array:

@@ -14,9 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
+from bayeshsmm.models.model import structure_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.intervals import Bounds, interval
 from bayeshsmm.report.results import Result, central_model, check_result, paired
@@ -38,7 +39,7 @@ def by_method(results: Sequence[Result]) -> dict[str, Result]:
         raise ValueError("Pass a fit, a posterior, or one of each. Plot other fits separately.")
     if "MLE" in found and "posterior" in found:
         found["MLE"], found["posterior"] = paired(found["MLE"], found["posterior"])
-    if len({central_model(result).structure.states for result in found.values()}) > 1:
+    if len({structure_of(central_model(result)).states for result in found.values()}) > 1:
         raise ValueError("These have different states, so they cannot share a plot.")
     return {method: found[method] for method in LINES if method in found}
 
@@ -155,7 +156,7 @@ def legend(figure: Any, keys: list[tuple[Any, str]]) -> None:
     )
 
 
-def curves(result: Result, function: Callable[[Any], Array], prob: float, bounds: Bounds) -> Array:
+def curves(result: Result, function: Callable[[Any], Any], prob: float, bounds: Bounds) -> Array:
     """[3, ...] a function's estimate and limits. A bare model's limits are NaN."""
     if isinstance(result, Model):
         value = np.asarray(function(result), dtype=float)

@@ -11,10 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import StrMethodFormatter
 from scipy import special
 
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, Seed, quietly
 from bayeshsmm.mle import MLEFit
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.model import Seed
+from bayeshsmm.models.model import structure_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
 from bayeshsmm.report.results import Result, central_model, sample_for
@@ -40,10 +39,8 @@ def plot_search(mle: MLEFit, *, figure: FigureBase | None = None) -> Any:
         style = {"color": canvas.INK if status == "converged" else canvas.GREY, "linestyle": ""}
         heights = group["loglik"]
         if status in _OFF_SCALE:
-            heights, style = (
-                np.full(len(group), 0.03),
-                style | {"transform": starts.get_xaxis_transform()},
-            )
+            heights = np.full(len(group), 0.03)
+            style = style | {"transform": starts.get_xaxis_transform()}
         (line,) = starts.plot(group.index, heights, marker=_ENDINGS[status], **style)
         keys.append((line, status))
     starts.axhline(mle.loglik, color=canvas.GREY, linewidth=0.6, zorder=0)
@@ -73,7 +70,7 @@ def plot_spells(
         for method, result in canvas.by_method(results).items()
     }
     last = list(checks.values())[-1]
-    labels, hidden = last.get_index("spell"), central_model(results[0]).structure.emissions
+    labels, hidden = last.get_index("spell"), structure_of(central_model(results[0])).emissions
     of_states = last.attrs["of"] == "states" or not hidden
     colours = state_colours(len(labels)) if of_states else ["#666666"] * len(labels)
     figure, axes = canvas.panels(figure, len(labels), height=3)

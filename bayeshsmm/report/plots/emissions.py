@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 
-from bayeshsmm.families import NUMPY, emission
+from bayeshsmm.basics import Array, quietly
+from bayeshsmm.families import NUMPY
 from bayeshsmm.families.constraints import wrapped
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, covariate_rows, distinct_rows
+from bayeshsmm.models.binding import DataSample, covariate_rows, distinct_rows
 from bayeshsmm.models.emissions import EmissionPart
-from bayeshsmm.models.likelihood import quietly
+from bayeshsmm.models.model import structure_of, values_of
 from bayeshsmm.models.structure import Structure
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
@@ -39,7 +39,7 @@ def plot_emissions(
     `plot_states`.
     """
     methods = canvas.by_method(results)
-    structure = canvas.first_model(methods).structure
+    structure = structure_of(canvas.first_model(methods))
     if structure.emissions is None:
         raise ValueError("An observed chain has no emissions. Use plot_states or plot_sojourn.")
     sample = sample_for(next(iter(methods.values())), data, known_states, covariates)
@@ -75,7 +75,7 @@ def _draw_histogram(ax: Axes, family: Any, values: Array, symbols: Any) -> Array
         ax.bar(grid, np.bincount(values.astype(int), None, len(grid)) / len(values), color="0.87")
         canvas.whole_ticks(ax.xaxis, symbols, min(len(symbols) + 1, 20))
         return grid
-    values = wrapped(values) if isinstance(family, emission.VonMises) else values
+    values = wrapped(values) if family.circular else values
     # A few far outliers would squeeze all else into one bar.
     inner = np.quantile(values, [0.01, 0.99])
     reach = np.ptp(inner) or np.ptp(values) or 1.0
@@ -91,7 +91,7 @@ def _draw_histogram(ax: Axes, family: Any, values: Array, symbols: Any) -> Array
 
 
 def _settings(
-    structure: Structure, sample: Sample, part: EmissionPart, column: int, weights: Array
+    structure: Structure, sample: DataSample, part: EmissionPart, column: int, weights: Array
 ) -> tuple[Array, dict[str, Array], Array]:
     """The distinct contexts and covariates: first words [R], design matrices and weights [R, S]."""
     encoded = part.family.encode(sample.sequences, part.column)
@@ -99,7 +99,7 @@ def _settings(
     seen = np.flatnonzero(~np.isnan(encoded))
     contexts = np.zeros(len(seen))
     if part.family.memory:
-        contexts = encoded[seen] - encoded[seen] % len(part.family.symbols)
+        contexts = encoded[seen] - encoded[seen] % len(part.family.alphabet or ())
     designs = {k: v for k, v in structure.designs.items() if k in part.names.values()}
     rows, matrices = covariate_rows(designs, sample.covariates)
     rows = np.zeros(len(seen), int) if rows is None else rows[seen]
@@ -112,11 +112,11 @@ def _settings(
 
 @quietly
 def _weighted_laws(
-    result: Result, sample: Sample, part: EmissionPart, column: int, grid: Array, weights: Array
+    result: Result, sample: DataSample, part: EmissionPart, column: int, grid: Array, weights: Array
 ) -> Array:
     """[S, grid] each state's density times its share of the data, averaged over draws."""
     models = models_of(result, canvas.PASS_DRAWS)
-    structure, total = models[0].structure, 0.0
+    structure, total = structure_of(models[0]), np.zeros(())
     contexts, matrices, shares = _settings(structure, sample, part, column, weights)
     x = (grid[:, None] + contexts).ravel()
     if part.family.vector:  # the other channels are missing, and so summed out
@@ -124,7 +124,7 @@ def _weighted_laws(
     x = part.points(x).x
     matrices = {name: np.tile(matrix, (len(grid), 1)) for name, matrix in matrices.items()}
     for model in models:
-        values = structure.expand(NUMPY, model.values(), matrices, part.names.values())
+        values = structure.expand(NUMPY, values_of(model), matrices, part.names.values())
         total = total + np.exp(part.family.log_density(NUMPY, x, **part.by_state(values)))
     density = np.reshape(total, (len(structure.states), len(grid), -1)) / len(models)
     return np.einsum("sgr,rs->sg", density, shares)

@@ -10,11 +10,13 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
+from bayeshsmm.basics import Array
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families.constraints import wrapped
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.mle.result import MLEFit
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.report.colours import state_colours
-from bayeshsmm.report.comparison import Quantity, by_quantity, is_fit
+from bayeshsmm.report.comparison import by_quantity
 from bayeshsmm.report.plots import canvas
 from bayeshsmm.report.results import is_posterior
 
@@ -63,7 +65,7 @@ def plot_estimates(
     """
     if is_posterior(mle) and not is_posterior(idata):
         mle, idata = idata, mle
-    usable = (mle is None or is_fit(mle)) and (idata is None or is_posterior(idata))
+    usable = (mle is None or isinstance(mle, MLEFit)) and (idata is None or is_posterior(idata))
     if not usable or (mle is None and idata is None):
         raise TypeError("plot_estimates takes the result of fit_mle, a posterior, or one of each.")
     tables = _chosen(by_quantity(mle, idata, prob), var_names)
@@ -74,7 +76,7 @@ def plot_estimates(
     rows = [short[k : k + columns] for k in range(0, len(short), columns)]
     heights = [0.4 + 0.36 * max(len(table) for _, table in row) for row in rows]
     heights += [2.0] * len(long)
-    widest = max((len(entry) for q, _ in short for entry in q.entries), default=0)
+    widest = max((len(entry) for q, _ in short for entry in _entries(q)), default=0)
     width = max((2.9 + 0.06 * min(widest, 32)) * columns, 10 if long else 6)
     figure = canvas.new_figure(figure, width, sum(heights) + 0.55 * len(heights) + 0.4)
     grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
@@ -95,8 +97,8 @@ def plot_estimates(
 
 
 def _chosen(
-    tables: list[tuple[Quantity, pd.DataFrame]], var_names: str | Sequence[str] | None
-) -> list[tuple[Quantity, pd.DataFrame]]:
+    tables: list[tuple[Parameter, pd.DataFrame]], var_names: str | Sequence[str] | None
+) -> list[tuple[Parameter, pd.DataFrame]]:
     named = {quantity.name: (quantity, table) for quantity, table in tables}
     names = [var_names] if isinstance(var_names, str) else list(var_names or named)
     if not named:
@@ -107,7 +109,7 @@ def _chosen(
     return [named[name] for name in names]
 
 
-def _panel(ax: Axes, quantity: Quantity, table: pd.DataFrame, marks: list[_Mark]) -> None:
+def _panel(ax: Axes, quantity: Parameter, table: pd.DataFrame, marks: list[_Mark]) -> None:
     across = len(table) <= _MOST_LISTED
     places, colours = np.arange(len(table)), _colours(quantity)
     notes = table["note"].to_numpy(str) if "note" in table else np.full(len(table), "")
@@ -134,13 +136,13 @@ def _panel(ax: Axes, quantity: Quantity, table: pd.DataFrame, marks: list[_Mark]
     if across:
         _label_rows(ax, quantity, values, notes, offsets[0])
     else:
-        longest = min(max(map(len, quantity.entries)), 20)
-        canvas.whole_ticks(ax.xaxis, quantity.entries, 110 // (longest + 3))
+        longest = min(max(map(len, _entries(quantity))), 20)
+        canvas.whole_ticks(ax.xaxis, _entries(quantity), 110 // (longest + 3))
         ax.set(xlim=(-1, len(table)), xlabel=canvas.text(", ".join(quantity.coords), 80))
 
 
-def _label_rows(ax: Axes, quantity: Quantity, values: Array, notes: Array, offset: float) -> None:
-    ax.set_yticks(range(len(notes)), [canvas.text(entry) for entry in quantity.entries])
+def _label_rows(ax: Axes, quantity: Parameter, values: Array, notes: Array, offset: float) -> None:
+    ax.set_yticks(range(len(notes)), [canvas.text(entry) for entry in _entries(quantity)])
     ax.set_ylim(len(notes) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.grid(axis="x", color="0.92")
@@ -166,9 +168,14 @@ def _label_rows(ax: Axes, quantity: Quantity, values: Array, notes: Array, offse
         )
 
 
-def _colours(quantity: Quantity) -> list[str]:
+def _entries(quantity: Parameter) -> list[str]:
+    """The labels of each entry shown, as in ``dry, wet``."""
+    return [quantity.entry(tuple(index)) for index in np.argwhere(quantity.free)]
+
+
+def _colours(quantity: Parameter) -> list[str]:
     dims = list(quantity.coords)
     if not dims or dims[0] not in ("state", "next_state"):
-        return [canvas.INK] * len(quantity.entries)
-    colours = state_colours(len(quantity.shown))
-    return [colours[state] for state in np.nonzero(quantity.shown)[0]]
+        return [canvas.INK] * len(_entries(quantity))
+    colours = state_colours(len(quantity.free))
+    return [colours[state] for state in np.nonzero(quantity.free)[0]]

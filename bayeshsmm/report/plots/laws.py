@@ -8,13 +8,12 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import FigureBase
 
+from bayeshsmm.basics import Array, quietly, whole_number
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Covariance
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
 from bayeshsmm.models.derived import derived_parameters
-from bayeshsmm.models.likelihood import quietly
-from bayeshsmm.models.theory.laws import pmf_of, survival_of
+from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.theory.laws import pmf_of, renewal_of, survival_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
 from bayeshsmm.report.results import Result
@@ -23,7 +22,7 @@ _LONGEST_BY_DEFAULT = 20_000
 
 
 def _frozen(model: Any, at: Any) -> Any:
-    if at is None and model.structure.designs_of(emissions=False):
+    if at is None and structure_of(model).designs_of(emissions=False):
         raise ValueError(
             "This chain varies with covariates. Choose their values with at=, a dict or one row "
             "of a table."
@@ -35,13 +34,13 @@ def _horizons(model: Any, horizon: int | None) -> Array:
     """For each state, the length that 99% of its stays do not pass."""
     if horizon is not None:
         return np.full(len(model.states), whole_number("horizon", horizon, 1))
-    longest = int(min(10 * np.nanmax(model.renewal(1).mean) + 10, _LONGEST_BY_DEFAULT))
-    laws = model.renewal(longest)
+    longest = int(min(10 * np.nanmax(renewal_of(model, 1).mean) + 10, _LONGEST_BY_DEFAULT))
+    laws = renewal_of(model, longest)
     return np.maximum((survival_of(laws) > 0.01).sum(1) * laws.embedded.any(1), 3)
 
 
 def _leavable(model: Any) -> Array:
-    states = np.flatnonzero(model.renewal(1).embedded.any(1))
+    states = np.flatnonzero(renewal_of(model, 1).embedded.any(1))
     if not len(states):
         raise ValueError("No state of this model is ever left, so its stays have no law to plot.")
     return states
@@ -81,7 +80,7 @@ def plot_sojourn(
 
     @quietly
     def laws(each: Any) -> Array:
-        stays = _frozen(each, at).renewal(int(horizons.max()))
+        stays = renewal_of(_frozen(each, at), int(horizons.max()))
         pmf, at_risk = pmf_of(stays), survival_of(stays)[:, :-1]
         return np.stack([pmf, np.fmin(pmf / at_risk, 1), at_risk])
 
@@ -201,7 +200,7 @@ def plot_effect(
     model, rows = canvas.first_model(methods), table.reset_index(drop=True)
     if not model.formulas:
         raise ValueError("This model has no formulas=, so nothing varies with covariates.")
-    described = model.structure.natural | derived_parameters(model.structure)
+    described = structure_of(model).natural | derived_parameters(structure_of(model))
     if isinstance(quantity, str) and quantity not in described:
         raise ValueError(f"There is no quantity {quantity!r}. Choose from {listed(described, 30)}.")
 
@@ -229,7 +228,7 @@ def plot_effect(
         order = np.argsort(places, kind="stable")
         for method, curve in found.items():
             for state in np.flatnonzero(shown[:, *entry]):
-                line = curve[:, :, state, *entry][:, order]
+                line = np.moveaxis(curve, (0, 1), (-2, -1))[state, *entry][:, order]
                 canvas.draw_band(ax, places[order], line, method, colours[state])
         title = [f"{d} {template.get_index(d)[k]}" for d, k in zip(others, entry, strict=True)]
         ax.set_title(canvas.text(", ".join(title), 40), fontsize="medium")

@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from bayeshsmm.families.family import whole_number
-from bayeshsmm.families.namespace import Array
+from bayeshsmm.basics import Array, whole_number
+from bayeshsmm.models.model import structure_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
 from bayeshsmm.report.plots.series import data_columns, draw_shares, one_sequence, smoothed
@@ -38,7 +38,7 @@ def plot_forecast(
     methods = canvas.by_method(results)
     whole = sample_for(next(iter(methods.values())), data, known_states, covariates)
     sample, index, title = one_sequence(whole, sequence)
-    structure, outlooks = canvas.first_model(methods).structure, {}
+    structure, outlooks = structure_of(canvas.first_model(methods)), {}
     for method, result in methods.items():
         found = forecast(result, sample, horizon, prob=prob, future_covariates=future_covariates)
         outlooks[method] = found.isel(sequence=0, missing_dims="ignore")
@@ -49,11 +49,11 @@ def plot_forecast(
     figure = canvas.new_figure(figure, 9, sum(heights) + 1.2)
     axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     x = canvas.along(axes[-1], _continued(index[past], next(iter(outlooks.values()))))
-    parts = structure.emissions.parts if structure.emissions else []
+    parts = structure.emission_parts
     for column, (name, values, symbols) in enumerate(columns):
         ax, part = axes[column], parts[0 if parts[0].family.vector else column]
         ax.set_ylabel(canvas.text(name, 20))
-        if hasattr(part.family, "symbols"):
+        if part.family.alphabet:
             _draw_symbols(ax, x, values[past], symbols, part.key, outlooks)
             continue
         ax.plot(x[:-horizon], values[past], ".-", color=canvas.INK, linewidth=0.6, markersize=4)

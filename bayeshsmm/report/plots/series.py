@@ -1,6 +1,7 @@
 """The data on their own time axis, with the decoded states and their probabilities."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import FigureBase
 
+from bayeshsmm.basics import Array, quietly
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import emission
-from bayeshsmm.families.namespace import Array
-from bayeshsmm.models.binding import Sample, state_codes
-from bayeshsmm.models.likelihood import Likelihood, quietly
+from bayeshsmm.models.binding import DataSample, state_codes
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.model import likelihood_of, read_data, structure_of, values_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
 from bayeshsmm.report.results import Result, models_of, sample_for
@@ -57,7 +58,7 @@ def plot_states(
     methods = canvas.by_method(results)
     whole = sample_for(next(iter(methods.values())), data, known_states, covariates)
     sample, index, title = one_sequence(whole, sequence)
-    structure = canvas.first_model(methods).structure
+    structure = structure_of(canvas.first_model(methods))
     rows = index.slice_indexer(window.start, window.stop)
     if not len(index[rows]):
         raise ValueError(f"The window holds no data, which run from {index[0]} to {index[-1]}.")
@@ -89,7 +90,7 @@ def plot_states(
     return figure
 
 
-def one_sequence(sample: Sample, key: Any) -> tuple[Sample, pd.Index, str]:
+def one_sequence(sample: DataSample, key: Any) -> tuple[DataSample, pd.Index, str]:
     """The chosen sequence, its index, and a title that says which it is."""
     sequences, number = sample.sequences, 0
     if sequences.keys is None:
@@ -111,35 +112,33 @@ def one_sequence(sample: Sample, key: Any) -> tuple[Sample, pd.Index, str]:
 def data_columns(structure: Any, sequences: Sequences) -> list[tuple[Any, Array, Any]]:
     """Each observed column's name, its values, and the symbols that they are positions in."""
     found = []
-    for part in structure.emissions.parts if structure.emissions else []:
+    for part in structure.emission_parts:
         family = part.family
         for column in range(sequences.values.shape[1]) if family.vector else [part.column]:
             name = f"channel {column}" if family.vector else part.key or "data"
             name = sequences.columns[column] if sequences.columns else name
-            if isinstance(family, emission.Categorical):
-                codes = sequences.codes(column, family.symbols, remedy="Declare it in symbols=.")
-                found.append((name, codes, family.symbols))
-            else:
-                symbols = (0, 1) if isinstance(family, emission.Bernoulli) else None
-                found.append((name, sequences.numbers(column), symbols))
+            values = (
+                family.codes(sequences, column) if family.alphabet else sequences.numbers(column)
+            )
+            found.append((name, values, family.outcomes))
     return found
 
 
-def smoothed(result: Result, sample: Sample) -> Array:
+def smoothed(result: Result, sample: DataSample) -> Array:
     """[T, S] the probabilities of the states, averaged over a posterior's draws."""
-    models = [model.read(sample)[0] for model in models_of(result, canvas.PASS_DRAWS)]
-    if models[0].structure.emissions is None:
-        codes = state_codes(models[0].structure.states, sample.sequences)
+    models = [read_data(model, sample)[0] for model in models_of(result, canvas.PASS_DRAWS)]
+    if structure_of(models[0]).emissions is None:
+        codes = state_codes(structure_of(models[0]).states, sample.sequences)
         return 1.0 * (codes[:, None] == np.arange(len(models[0].states)))
-    likelihood = Likelihood(models[0].structure, sample)
-    return sum(likelihood.smoothed(model.values()) for model in models) / len(models)
+    likelihood = Likelihood(structure_of(models[0]), sample)
+    return reduce(np.add, (likelihood.smoothed(values_of(model)) for model in models)) / len(models)
 
 
-def _decoded(result: Result, sample: Sample, rows: slice) -> tuple[Array, Array]:
+def _decoded(result: Result, sample: DataSample, rows: slice) -> tuple[Array, Array]:
     probabilities = smoothed(result, sample)[rows]
     if canvas.method_of(result) == "posterior":
         return probabilities.argmax(1), probabilities
-    likelihood, params = models_of(result, None)[0].bind(sample)
+    likelihood, params = likelihood_of(models_of(result, None)[0], sample)
     return likelihood.best_path(params)[0][rows], probabilities
 
 
@@ -206,7 +205,7 @@ def draw_data(ax: Axes, x: Array, values: Array, symbols: Any, colours: Array, p
         first = _bins(len(x), _MOST_BINS)
         low, high = np.fmin.reduceat(values, first), np.fmax.reduceat(values, first)
         commonest = _counts(path, len(colours), first).argmax(1)
-        ax.vlines(x[first], low, high, colors=colours[commonest], linewidth=0.6)
+        ax.vlines(x[first], low, high, colors=list(colours[commonest]), linewidth=0.6)
     else:
         if symbols is None:
             ax.plot(x, values, color=canvas.GREY, linewidth=0.6)

@@ -11,6 +11,7 @@ from scipy import stats
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
 from bayeshsmm.models.forecasting import forecast_mixture
+from bayeshsmm.models.model import read_data
 
 JUMPS = [[0, 0.7, 0.3], [0.4, 0, 0.6], [0.9, 0.1, 0]]
 NORMAL = emission.Normal([0, 2, 4], [1, 0.5, 2])
@@ -25,7 +26,7 @@ def hsmm(law=None, family=NORMAL, transition=JUMPS, **more):
 
 def seasonal():
     model = hsmm(formulas=dict.fromkeys(["sojourn_mu", "transition", "emission_mu"], "~ x"))
-    model = model.read(np.zeros(50), None, X[:50])[0]
+    model = read_data(model, np.zeros(50), None, X[:50])[0]
     slopes = {k: np.add(v, [0, 0.5]) for k, v in model.params.items() if k.endswith("_coef")}
     return model.with_params(**slopes)
 

@@ -1,0 +1,1 @@
+"""The likelihood as a PyTensor op, and the PyMC distribution around it."""

@@ -1,0 +1,264 @@
+"""The log-likelihood of a chain as a PyTensor op. Its gradient comes from the same pass."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import compile as compile_graph
+from pytensor.compile import optdb
+from pytensor.compile.mode import Mode
+from pytensor.gradient import DisconnectedType, disconnected_type, pullback
+from pytensor.graph import Apply, Op, node_rewriter
+from pytensor.graph.fg import FrozenFunctionGraph
+from pytensor.graph.rewriting.basic import in2out
+
+from bayeshsmm import engine
+from bayeshsmm.basics import Array
+from bayeshsmm.bayes.graph.internals import (
+    numba_funcify_and_cache_key,
+    numba_njit,
+    register_funcify_and_cache_key,
+)
+from bayeshsmm.bayes.graph.tensors import Tensor
+from bayeshsmm.engine import BY_ROW, GROWTH, Chain, Layout, Limits, StayCounts, grid
+from bayeshsmm.engine.jit import linked
+
+#: Changes with any source that ends up in a compiled graph; PyTensor's cache cannot tell.
+_SOURCE_KEY = hashlib.sha256(engine.SOURCE_KEY.encode() + Path(__file__).read_bytes()).hexdigest()
+
+
+class ChainInputs(NamedTuple):
+    """The op's inputs after the log emissions: those of a `Chain`, `Limits` and a `Layout`."""
+
+    log_transition: Tensor
+    log_initial: Tensor
+    limits: Tensor
+    ends: Tensor
+    row: Tensor
+    group: Tensor
+    state: Tensor
+    target: Tensor
+    opening_group: Tensor
+    opening: Tensor
+
+
+_FIRST_COUNT = 1 + len(ChainInputs._fields)
+
+
+class Form(NamedTuple):
+    """What is fixed about a chain in a graph.
+
+    The op's inputs are the log emissions [S, U], the `ChainInputs`, the `StayCounts` if the stays
+    are `counted`, and then the parameters of `law`, or else `Chain.log_stay` and tail weights.
+    """
+
+    start: int
+    counted: bool
+    #: From lengths [L] and parameters to log pmfs [G, W, L].
+    law: FrozenFunctionGraph | None
+
+    @property
+    def first_stay(self) -> int:
+        return _FIRST_COUNT + len(StayCounts._fields) * self.counted
+
+    @property
+    def differentiable(self) -> list[int]:
+        """The inputs whose gradients are the op's outputs after the first."""
+        stays = [0]
+        if self.law is not None:
+            stays = [k for k, x in enumerate(self.law.inputs[1:]) if x.type.dtype == "float64"]
+        return [0, 1, 2, *(self.first_stay + k for k in stays)]
+
+
+@lru_cache(64)
+def law_functions(form: Form, linker: str) -> tuple[Any, Any]:
+    """The law's table at given lengths, and its pullback from a gradient in that table."""
+    assert form.law is not None
+    mode = Mode(linker, "fast_run" if linker == "numba" else "fast_compile")
+    mode = mode.including("numba") if linker == "numba" else mode.including("py_only")
+    graph = form.law.unfreeze()
+    (lengths, *params), (table,) = graph.inputs, graph.outputs
+    wanted = [params[k - form.first_stay] for k in form.differentiable[3:]]
+    slopes = table.type()
+    pulled = pullback(table, wanted, slopes, disconnected_inputs="ignore") if wanted else [slopes]
+    options: dict[str, Any] = {"mode": mode, "on_unused_input": "ignore"}
+    return (
+        compile_graph([lengths, *params], [table], **options),
+        compile_graph([slopes, lengths, *params], pulled, **options),
+    )
+
+
+def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Callable[..., Any]:
+    """The op as a function, in Python or in Numba according to `tools`."""
+    jit, dense, start = tools.jit, tools.dense, form.start
+    first_stay, pulled = form.first_stay, len(form.differentiable) - 3
+    expectations = tools.expectations
+    scratch_size = tools.scratch_size
+    score_of_stays = tools.score_of_stays
+
+    @jit
+    def recursion(x: Any, chain: Chain, weights: Array, layout: Layout) -> Any:
+        table = dense(x[0])
+        # One block for all large arrays, which the allocator then keeps between calls.
+        scratch = np.empty(scratch_size(table.shape[0], table.shape[1], layout))
+        found = expectations(table, chain, weights, layout, BY_ROW, scratch)
+        return found.loglik.sum(), found.occupancy, found.score
+
+    @jit
+    def counting(x: Any, chain: Chain, weights: Array, layout: Layout) -> Any:
+        laws, state, length, following, entered, count = x[_FIRST_COUNT:first_stay]
+        kinds = dense(laws), dense(state), dense(length), dense(following), dense(entered)
+        terms, score = score_of_stays(chain, weights, layout, StayCounts(*kinds, dense(count)))
+        total = 0.0
+        for kind in range(len(terms)):
+            total += terms[kind] * count[kind]
+        return total, np.zeros(x[0].shape), score
+
+    score_of = counting if form.counted else recursion
+
+    @jit
+    def sweep(x: Any, table: Array, weights: Array) -> Any:
+        given = ChainInputs(*x[1:_FIRST_COUNT])
+        steps = dense(given.ends), dense(given.row), dense(given.group)
+        windows = dense(given.state), dense(given.target)
+        layout = Layout(*steps, *windows, start, dense(given.opening_group), dense(given.opening))
+        chain = Chain(table, dense(given.log_transition), dense(given.log_initial))
+        return score_of(x, chain, weights, layout)
+
+    @jit
+    def on_given_grid(*x: Any) -> Any:
+        table, weights = x[first_stay:]
+        value, occupancy, score = sweep(x, dense(table), dense(weights))
+        stay, transition, initial = score.gradient
+        return np.asarray(value), occupancy, transition, initial, stay
+
+    @jit
+    def log_pmf(lengths: Array, params: Any) -> Array:
+        return dense(law(lengths, *params)[0])
+
+    search = jit(grid.grid_search(log_pmf, tools.probes_for, tools.propose_grid, tools.verified))
+
+    @jit
+    def on_grid_that_suits(*x: Any) -> Any:
+        longest, points, tolerance, at_least, at_most, one_mode = ChainInputs(
+            *x[1:_FIRST_COUNT]
+        ).limits
+        params = x[first_stay:]
+        while True:
+            limits = Limits(longest, points, tolerance, at_least, at_most, one_mode)
+            lengths, table, weights = search(limits, params)
+            value, occupancy, score = sweep(x, table, weights)
+            if weights.shape[2] != 1 or not score.in_tail > tolerance:
+                break
+            at_least = min(GROWTH * (len(lengths) - 1.0), longest)
+        stay, transition, initial = score.gradient
+        value = np.asarray(value if weights.shape[2] else -np.inf)
+        return (value, occupancy, transition, initial) + pull(stay, lengths, *params)[:pulled]  # noqa: RUF005
+
+    return on_given_grid if form.law is None else on_grid_that_suits
+
+
+_IN_PYTHON = SimpleNamespace(
+    jit=np.errstate(all="ignore"),
+    dense=lambda array: np.require(array, requirements=["C", "W"]),
+    probes_for=grid.probes_for,
+    propose_grid=grid.propose_grid,
+    verified=grid.verified,
+    expectations=engine.expectations,
+    scratch_size=engine.scratch_size,
+    score_of_stays=engine.score_of_stays,
+)
+
+
+@cache
+def _in_numba(counted: bool, adaptive: bool) -> SimpleNamespace:
+    """Only the kernels that are needed are linked, as each may first have to be compiled."""
+    line, table, whole = np.empty(0), np.empty((0, 0, 0)), np.empty(0, np.int64)
+    chain, layout = Chain(table, table, np.empty((0, 0))), engine.make_layout([], [], [], start=0)
+    examples: dict[str, tuple[Any, ...]] = {}
+    if counted:
+        counts = StayCounts(whole, whole, whole, whole, whole, line)
+        examples["score_of_stays"] = chain, table, layout, counts
+    else:
+        examples["expectations"] = chain.log_initial, chain, table, layout, BY_ROW, line
+        examples["scratch_size"] = 0, 0, layout
+    if adaptive:
+        limits = Limits(*[0.0] * len(Limits._fields))
+        examples["probes_for"] = (limits,)
+        examples["propose_grid"] = table, line, limits, 0
+        examples["verified"] = table, table, limits
+    kernels = vars(_IN_PYTHON)
+    calls = {name: linked(kernels[name], *example) for name, example in examples.items()}
+    return SimpleNamespace(
+        **kernels | calls | {"jit": numba_njit(fastmath=False), "dense": np.ascontiguousarray}
+    )
+
+
+class ChainLogLik(Op):
+    """The total log-likelihood, and then its gradient in each of `Form.differentiable`."""
+
+    __props__ = ("form",)
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        tensors = [pt.as_tensor(x) for x in inputs]
+        gradients = [tensors[k].type() for k in self.form.differentiable]
+        return Apply(self, tensors, [pt.dscalar(), *gradients])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        law, pull = law_functions(self.form, "py") if self.form.law else (None, None)
+        evaluate = _evaluation(self.form, _IN_PYTHON, law, lambda *x: tuple(pull(*x)))  # type: ignore[misc]
+        for output, value in zip(outputs, evaluate(*inputs), strict=True):
+            output[0] = np.asarray(value)
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
+        return [(), *(shapes[k] for k in self.form.differentiable)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        differentiable = self.form.differentiable
+        return [[k in differentiable] * len(node.outputs) for k in range(len(node.inputs))]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        if any(not isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
+            raise NotImplementedError(
+                "HiddenSemiMarkov has no second derivatives. For standard errors, use bh.fit_mle."
+            )
+        gradients = dict(zip(self.form.differentiable, outputs[1:], strict=True))
+        return [
+            cotangents[0] * gradients[k] if k in gradients else disconnected_type()
+            for k in range(len(inputs))
+        ]
+
+
+@register_funcify_and_cache_key(ChainLogLik)
+def _compiled(op: ChainLogLik, node: Apply, **_: Any) -> tuple[Any, str | None]:
+    form, functions, keys = op.form, (None, None), ()
+    if form.law is not None:
+        graphs = [function.maker.fgraph for function in law_functions(form, "numba")]
+        functions, keys = zip(*map(numba_funcify_and_cache_key, graphs), strict=True)
+    evaluate = _evaluation(form, _in_numba(form.counted, form.law is not None), *functions)
+    described = repr((_SOURCE_KEY, form.start, form.counted, form.differentiable, keys))
+    return evaluate, None if None in keys else hashlib.sha256(described.encode()).hexdigest()
+
+
+@node_rewriter([ChainLogLik])
+def _call_back_from_jax(_: Any, node: Apply) -> list[Tensor] | None:
+    """This runs only on the way to JAX, which is optional and slow to import."""
+    from bayeshsmm.bayes.graph.jax_callback import CallbackLogLik
+
+    if isinstance(node.op, CallbackLogLik):
+        return None
+    return CallbackLogLik(node.op.form).make_node(*node.inputs).outputs
+
+
+optdb.register("bayeshsmm_jax_callback", in2out(_call_back_from_jax), "jax", position=100)

@@ -1,0 +1,1 @@
+"""Default priors, and those that a user gives, as PyMC variables."""

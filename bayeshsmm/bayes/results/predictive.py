@@ -1,0 +1,176 @@
+"""What follows from a posterior draw by draw: log-likelihoods, replicated data, hidden states."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayeshsmm.basics import Array, Params, Seed, whole_number
+from bayeshsmm.bayes.results.fitted import fitted_from
+from bayeshsmm.bayes.results.observations import as_numbers, observations
+from bayeshsmm.bayes.results.posterior import STATES, evenly, has_model, saveable
+from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.simulation import resample
+
+_UNITS = ("point", "one_step", "sequence")
+
+
+def _thinned(idata: xr.DataTree, draws: int | None) -> tuple[dict[str, Array], Array]:
+    """The chain and draw labels of about `draws` draws in all, and their flat positions."""
+    chains, labels = (idata["posterior"][dim].to_numpy() for dim in ("chain", "draw"))
+    wanted = None if draws is None else -(-whole_number("draws", draws, 1) // len(chains))
+    kept = evenly(len(labels), wanted)
+    positions = np.arange(len(chains))[:, None] * len(labels) + kept
+    return {"chain": chains, "draw": labels[kept]}, positions.ravel()
+
+
+def _one_step(likelihood: Likelihood, params: Params) -> Array:
+    running, firsts = likelihood.filtered(params)[0].running, likelihood.binding.layout.ends[:-1]
+    terms = np.diff(running, prepend=0.0)
+    terms[firsts] = running[firsts]
+    return terms
+
+
+def compute_log_likelihood(
+    idata: xr.DataTree, unit: str = "one_step", *, model: Any = None, var_name: str | None = None
+) -> xr.DataTree:
+    """Add the group ``log_likelihood``, for `az.loo` and `az.compare`, and return `idata`.
+
+    The states are summed out, and steps at which nothing is observed are left out.
+
+    Parameters
+    ----------
+    idata
+        A posterior.
+    unit : {"one_step", "point", "sequence"}
+        ``"one_step"`` is log p(y_t | earlier observations). These terms sum to the
+        log-likelihood, and `az.loo` on them estimates one-step prediction.
+        ``"point"`` is log p(y_t | all other observations), which measures interpolation.
+        ``"sequence"`` is the log-likelihood of each sequence. The result's ``unit`` says which.
+    model : pm.Model, optional
+        The model that was sampled, unless `idata` comes from `fit_posterior`.
+    var_name : str, optional
+        Its `HiddenSemiMarkov` variable, if it has several.
+    """
+    if unit not in _UNITS:
+        raise ValueError(f"unit must be one of {', '.join(map(repr, _UNITS))}, not {unit!r}.")
+    fitted, (leading, positions) = fitted_from(idata, model, var_name), _thinned(idata, None)
+    if unit == "point" and fitted.memory:
+        raise ValueError(
+            "A Markov emission depends on earlier observations, so one point cannot be left out. "
+            'Use unit="one_step" or unit="sequence".'
+        )
+    terms: Any
+    if unit == "sequence":
+        dim, axis = "sequence", xr.Dataset(coords={"sequence": fitted.sequences})
+        kept = np.diff((fitted.seen | fitted.known).cumsum()[fitted.ends - 1], prepend=0) > 0
+        terms = fitted.likelihood.per_sequence
+    else:
+        fitted = fitted.stepwise()
+        dim, axis, likelihood = "time", fitted.time, fitted.likelihood
+        kept = fitted.seen if unit == "point" else fitted.seen | fitted.known
+        terms = likelihood.pointwise if unit == "point" else partial(_one_step, likelihood)
+    check_draws("Pointwise log-likelihoods", len(positions), int(kept.sum()))
+    values = np.empty((*map(len, leading.values()), kept.sum()))
+    for row, params in zip(values.reshape(len(positions), -1), fitted.each(positions), strict=True):
+        row[:] = terms(params)[kept]
+    group = axis.isel({dim: kept}).assign_coords(leading).assign_attrs(unit=unit)
+    idata["log_likelihood"] = group.assign({fitted.name: ((*leading, dim), values, {"unit": unit})})
+    return idata
+
+
+def sample_posterior_predictive(
+    idata: xr.DataTree,
+    draws: int | None = None,
+    *,
+    random_seed: Seed = None,
+    model: Any = None,
+    var_name: str | None = None,
+) -> xr.DataTree:
+    """Add the group ``posterior_predictive``, for `az.plot_ppc_*`, and return `idata`.
+
+    Each replicate is a new path of the chain with new observations. For a posterior from
+    `fit_posterior` it has the lengths, gaps and covariates of the data.
+
+    Parameters
+    ----------
+    idata
+        A posterior.
+    draws : int, optional
+        How many of its draws to use, evenly spaced and rounded up to the same number from each
+        chain. By default all.
+    random_seed : int or Generator, optional
+    model, var_name : optional
+        As for `compute_log_likelihood`.
+    """
+    rng = np.random.default_rng(random_seed)
+    if model is not None and not has_model(idata):
+        from bayeshsmm.bayes.results.own_model import replicated
+
+        labels = _thinned(idata, draws)[0]["draw"]
+        idata["posterior_predictive"] = replicated(model, var_name, idata, labels, rng)
+        return idata
+    fitted, (leading, positions) = fitted_from(idata, model, var_name), _thinned(idata, draws)
+    assert fitted.model is not None
+    structure, sample = structure_of(fitted.model), fitted.likelihood.sample
+    shape = sample.sequences.values.shape
+    check_draws("Replicated data", len(positions), shape[0] * shape[1])
+    values = np.empty((*map(len, leading.values()), *shape))
+    for row, params in zip(values.reshape(-1, *shape), fitted.each(positions), strict=True):
+        replicate = resample(structure, params, sample, rng)[0]
+        row[:] = as_numbers(structure, replicate).sequences.values
+    idata["posterior_predictive"] = observations(structure, sample.sequences, values, leading)
+    return idata
+
+
+def recover_states(
+    idata: xr.DataTree,
+    draws: int | None = None,
+    *,
+    paths: int = 0,
+    random_seed: Seed = None,
+    model: Any = None,
+    var_name: str | None = None,
+) -> xr.DataTree:
+    """Add the group ``states`` and return `idata`.
+
+    Its ``probability`` (time, state) is that of each state given all the data, averaged over the
+    posterior. Its ``path`` (path_draw, time), if asked for, holds exact draws of the hidden path,
+    each under another draw of the parameters.
+
+    Parameters
+    ----------
+    idata
+        A posterior.
+    draws : int, optional
+        How many of its draws to average over. By default all.
+    paths : int
+        The number of paths to draw.
+    random_seed : int or Generator, optional
+    model, var_name : optional
+        As for `compute_log_likelihood`.
+    """
+    fitted, rng = fitted_from(idata, model, var_name).stepwise(), np.random.default_rng(random_seed)
+    likelihood, states, steps = fitted.likelihood, saveable(fitted.states), len(fitted.seen)
+    check_draws("Paths", whole_number("paths", paths, 0), steps)
+    positions = _thinned(idata, draws)[1]
+    total: Any = 0.0
+    for params in fitted.each(positions):
+        total += likelihood.smoothed(params)
+    # A chain of higher order moves between contexts, whose last digit is the state.
+    probability = total.reshape(steps, -1, len(states)).sum(1)
+    probability /= probability.sum(1, keepdims=True)
+    group = fitted.time.assign(probability=(("time", "state"), probability))
+    if paths:
+        count, drawn = len(_thinned(idata, None)[1]), np.empty((paths, steps), np.int32)
+        for row, params in zip(drawn, fitted.each(np.arange(paths) * count // paths), strict=True):
+            row[:] = likelihood.drawn_paths(params, 1, rng)[0] % len(states)
+        group["path"] = ("path_draw", "time"), states.to_numpy()[drawn]
+    rows = likelihood.sample.sequences if fitted.model else None
+    if rows is not None and rows.grouping is not None and steps == len(rows.values):
+        group = group.isel(time=rows.table_order).assign_coords(time=group["time"].variable)
+    idata[STATES] = group.assign_coords(state=states)
+    return idata
