@@ -1,6 +1,7 @@
 """Rough labels for the time steps, from which starting values are made."""
 
 import numpy as np
+from scipy import special
 
 from bayeshsmm.basics import Array
 from bayeshsmm.models.emissions import Points
@@ -109,15 +110,20 @@ def half_of(inside: Array, features: Array, rng: np.random.Generator) -> Array:
 
 
 def quiet_steps(features: Array, seen: Array) -> Array:
-    """Steps that change far less than the rest, if there are more than chance gives; else none.
+    """The steps in a spike of values that is denser than chance gives; else none.
 
     Such a regime can lie within the bulk of the others, where no cluster would find it.
     """
-    change = np.abs(np.diff(features, axis=0)).max(1)
-    change = np.where(seen[1:] & seen[:-1] & (change > 0), change, np.nan)
-    quiet = np.zeros(len(features), bool)
-    if np.isnan(change).all():
-        return quiet
-    first = np.flatnonzero(np.maximum(change[1:], change[:-1]) < np.nanmedian(change) / 30)
-    quiet[first[:, None] + np.arange(3)] = len(first) >= 2 + 0.003 * len(features)
+    x = features[seen]
+    change, some = np.abs(np.diff(x, axis=0)).max(1), x[:: len(x) // 2000 + 1]
+    quiet, best = np.zeros(len(features), bool), np.log(len(x) + 1) + 3
+    for centre in x[np.argsort(np.where(change > 0, change, np.inf))[:12]]:
+        radius = np.unique(np.abs(some - centre).max(1))[1:]
+        inner = np.arange(3, (len(radius) - 10) // 3)
+        ratio = radius[inner - 1] / radius[2 * inner + 10]
+        # Minus the log probability that so many of the nearest values would be so near.
+        surprise = -np.log(special.betainc(inner, inner + 11, ratio) + 1e-300) * (ratio < 0.1)
+        if surprise.max(initial=0) > best:
+            best, reach = surprise.max(), radius[inner[surprise.argmax()] - 1]
+            quiet = seen & (np.abs(features - centre).max(1) <= reach)
     return quiet

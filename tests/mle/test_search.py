@@ -69,7 +69,8 @@ def test_the_search_varies_coefficients(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_search_finds_a_rare_quiet_state_inside_a_loud_one(seed):
-    truth = bh.HSMM(sojourn=sojourn.Poisson([2, 40]), emission=emission.Normal([0, 100], [1, 500]))
+@pytest.mark.parametrize("stays", [sojourn.Poisson([2, 40]), sojourn.Poisson([1, 30])])
+def test_the_search_finds_a_rare_quiet_state_inside_a_loud_one(stays, seed):
+    truth = bh.HSMM(sojourn=stays, emission=emission.Normal([0, 100], [1, 500]))
     y = simulated(truth, 300, seed)
     assert bh.fit_mle(without_values(truth), y, random_seed=seed).loglik > truth.loglik(y)
