@@ -53,7 +53,7 @@ def test_nothing_outside_families_asks_for_a_family_or_parses_a_name():
                 file,
                 arguments,
             )
-        if function.rpartition(".")[2] in ("startswith", "endswith", "split", "partition"):
+        if function.endswith((".startswith", ".endswith", ".split", ".partition")):
             assert not any(x in arguments for x in ("emission", "sojourn", "coef", "'_'")), file
 
 

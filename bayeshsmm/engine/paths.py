@@ -12,7 +12,6 @@ from bayeshsmm.engine.tables import (
     AGE,
     ENDS,
     LASTS,
-    Tables,
     build_tables,
     group_at,
     law_of_start,
@@ -65,18 +64,10 @@ def simulate(chain: Chain, tail_weights: Floats, layout: Layout, rng: np.random.
 
 @loop
 def _draw_stay(
-    log_emission: Floats,
-    layout: Layout,
-    tables: Tables,
-    messages: Filtered,
-    n: int,
-    end: int,
-    windows: tuple[int, int],
-    whole: float,
-    uniform: float,
-    emitted: Floats,
+    given: tuple, n: int, end: int, windows: tuple[int, int], whole: float, uniform: float
 ) -> tuple[int, int]:
     """The window and start of a stay whose last step is `end`, among those of log mass `whole`."""
+    log_emission, layout, tables, messages, emitted = given
     begin = layout.ends[n - 1] if n else 0
     part = LASTS if begin + end == layout.ends[n] - 1 else ENDS
     choice = (windows[0], 0)
@@ -110,24 +101,13 @@ def sample_paths(
     tables = build_tables(chain, tail_weights, layout)
     W, A = tables.log_jump.shape[1:]
     paths = np.zeros((draws, len(layout.row)), np.int32)
-    emitted, leaving = np.empty(W), np.empty(W)
+    given, leaving = (log_emission, layout, tables, messages, np.empty(W)), np.empty(W)
     for draw in range(draws):
         for n in range(len(layout.ends)):
             begin = layout.ends[n - 1] if n else 0
             end, windows, whole = layout.ends[n] - begin - 1, (0, W), 0.0
             while end >= 0:
-                w, start = _draw_stay(
-                    log_emission,
-                    layout,
-                    tables,
-                    messages,
-                    n,
-                    end,
-                    windows,
-                    whole,
-                    rng.random(),
-                    emitted,
-                )
+                w, start = _draw_stay(given, n, end, windows, whole, rng.random())
                 i = layout.state[w]
                 for t in range(begin + start, begin + end + 1):
                     paths[draw, t] = i

@@ -48,42 +48,6 @@ def _times(size: int) -> Array:
     ).ravel()
 
 
-def _states_of_clusters(
-    likelihood: Likelihood,
-    given: Params,
-    times: Array,
-    labels: Array,
-    number: int,
-    rng: np.random.Generator,
-) -> Array:
-    """Which state each cluster is to be, where the states are not interchangeable."""
-    structure, sample = likelihood.structure, likelihood.sample
-    count, members = len(structure.states), labels == np.arange(len(structure.states))[:, None]
-    if sample.known is not None and (sample.known[times] >= 0).any() and number % 4 < 3:
-        agreement = members * 1.0 @ (sample.known[times][:, None] == np.arange(count))
-        return linear_sum_assignment(agreement + 0.1 * rng.random((count, count)), maximize=True)[1]
-    emitted = structure.names_of(emissions=True)
-    if structure.emissions and any(name in given for name in emitted) and number % 4 < 3:
-        rough = emission_start(likelihood, given, times, members + 1e-3)
-        values = {
-            name: given.get(name, rough[name].mean(0, keepdims=True) + 0 * rough[name])[None]
-            for name in emitted
-        }
-        points = [
-            each.at(likelihood.binding.layout.row[times]) for each in likelihood.binding.points
-        ]
-        table = np.maximum(structure.emissions.log_table(NUMPY, values, points), -1e6)
-        return linear_sum_assignment(members @ table.T + 1e-6 * np.eye(count), maximize=True)[1]
-    allowed = structure.natural["transition"].active
-    if not structure.irreducible and number % 4 < 3:
-        # Early clusters become the states from which most can be reached.
-        reach = np.linalg.matrix_power(allowed | np.eye(count, dtype=bool), count).sum(1)
-        position = sample.sequences.positions()[times]
-        lateness = members @ position / np.maximum(members.sum(1), 1)
-        return np.argsort(-reach, kind="stable")[np.argsort(np.argsort(lateness))]
-    return rng.permutation(count) if number else np.arange(count)
-
-
 class Lead(NamedTuple):
     """A maximum that has been found, as later starts build on it."""
 
@@ -126,6 +90,39 @@ class _Start:
         level, spread = [(True, False), (True, True), (True, False), (False, True)][choice % 4]
         return features_of(self.structure, points, level, spread)
 
+    def _states_of_clusters(self, labels: Array) -> Array:
+        """Which state each cluster is to be, where the states are not interchangeable."""
+        structure, sample, count, given = (
+            self.structure,
+            self.likelihood.sample,
+            self.count,
+            self.given,
+        )
+        times, informed = self.times, self.number % 4 < 3
+        members = labels == np.arange(count)[:, None]
+        if sample.known is not None and (sample.known[times] >= 0).any() and informed:
+            agreement = members * 1.0 @ (sample.known[times][:, None] == np.arange(count))
+            return linear_sum_assignment(
+                agreement + 0.1 * self.rng.random((count, count)), maximize=True
+            )[1]
+        emitted = structure.names_of(emissions=True)
+        if structure.emissions and any(name in given for name in emitted) and informed:
+            rough = emission_start(self.likelihood, given, times, members + 1e-3)
+            values = {
+                name: given.get(name, rough[name].mean(0, keepdims=True) + 0 * rough[name])[None]
+                for name in emitted
+            }
+            table = np.maximum(structure.emissions.log_table(NUMPY, values, self.points), -1e6)
+            return linear_sum_assignment(members @ table.T + 1e-6 * np.eye(count), maximize=True)[1]
+        allowed = structure.natural["transition"].active
+        if not structure.irreducible and informed:
+            # Early clusters become the states from which most can be reached.
+            reach = np.linalg.matrix_power(allowed | np.eye(count, dtype=bool), count).sum(1)
+            position = sample.sequences.positions()[times]
+            lateness = members @ position / np.maximum(members.sum(1), 1)
+            return np.argsort(-reach, kind="stable")[np.argsort(np.argsort(lateness))]
+        return self.rng.permutation(count) if self.number else np.arange(count)
+
     def clustered(self) -> Array:
         """Clusters of a moving average, or in a chain that cannot go back, equal stretches."""
         number, sequences = self.number, self.likelihood.sample.sequences
@@ -136,9 +133,7 @@ class _Start:
         if not self.structure.irreducible and number % 4 == 2:
             lengths = np.repeat(sequences.lengths, sequences.lengths)
             labels = (self.count * sequences.positions() // lengths)[self.times]
-        return _states_of_clusters(
-            self.likelihood, self.given, self.times, labels, number, self.rng
-        )[labels]
+        return self._states_of_clusters(labels)[labels]
 
     def with_a_quiet_state(self) -> Array:
         """Clusters, of which one is a rare regime with hardly any noise if the data show one."""

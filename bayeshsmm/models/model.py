@@ -258,7 +258,7 @@ class Model:
         return split, *simulation.draw(structure_of(coded), values_of(coded), ends, table, rng)
 
     def to_dict(self) -> dict[str, Any]:
-        """The model as JSON values. `from_dict` is the inverse."""
+        """The model as JSON values."""
         return {
             "model": saved_name(type(self), type(self).__name__),
             "arguments": {name: _plain(value) for name, value in self._arguments.items()},
@@ -267,6 +267,7 @@ class Model:
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Any:
+        """The inverse of `to_dict`."""
         arguments = dict(saved["arguments"])
         arguments["formulas"] = {k: Design.from_dict(v) for k, v in arguments["formulas"]}
         if isinstance(arguments.get("sojourn"), list):

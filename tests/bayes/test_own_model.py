@@ -133,3 +133,13 @@ def test_maximum_likelihood_refuses_random_effects():
         pm.Normal("effect", 0, pm.HalfNormal("spread"), shape=3)
     with pytest.raises(ValueError, match="does not apply to random effects"):
         fit_mle(model)
+
+
+def test_the_fit_of_a_graph_is_an_ordinary_fit(mle, tmp_path):
+    fit = bh.fit_mle(own_model(), n_starts=2, random_seed=0, **UNCOMPILED)
+    assert isinstance(fit, bh.MLEFit) and fit.bic == pytest.approx(mle.bic)
+    assert len(fit.starts) == 2 and fit.trace[-1] == fit.loglik and "BIC" in fit._repr_html_()
+    np.testing.assert_allclose(fit.covariance(*NAMES), mle.covariance(*NAMES), rtol=1e-3, atol=1e-6)
+    for call in (fit.bootstrap, lambda: bh.plot_states(fit), lambda: bh.save(fit, tmp_path / "x")):
+        with pytest.raises(TypeError, match=r"PyMC model|pm\.Model"):
+            call()

@@ -206,3 +206,11 @@ def test_a_chain_of_higher_order_is_sampled():
     counts = bh.count_transitions(y, order=2).to_numpy() + 1
     mean = idata["posterior"]["transition"].mean(["chain", "draw"])
     np.testing.assert_allclose(mean, counts / counts.sum(1, keepdims=True), atol=0.015)
+
+
+def test_a_shape_is_judged_at_the_same_typical_stay():
+    """One stay of each state says little of beta, though it is 8 at the maximum."""
+    y = np.repeat([10.0, 0.0], [28, 72]) + np.random.default_rng(0).normal(size=100)
+    model = bh.HSMM(2, sojourn=bh.sojourn.DiscreteWeibull(), emission=bh.emission.Normal())
+    beta = pm.draw(bh.build_model(model, y)["sojourn_beta"], 1000, random_seed=0)
+    assert np.quantile(beta, 0.95) < 4

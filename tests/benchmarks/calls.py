@@ -1,12 +1,14 @@
 """Every public call on small and large data, in ms: `python -m tests.benchmarks.calls`."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import bayeshsmm as bh
+from bayeshsmm.mle.estimates import ModelEstimates
 from tests.benchmarks.timing import seconds
 from tests.zoo import MODELS, simulated
 
@@ -52,9 +54,7 @@ def by_call(size):
         "residuals": partial(model.residuals, y),
         "forecast, 20 steps": partial(model.forecast, y, 20),
         "fit_mle from given values": partial(bh.fit_mle, model, y, progressbar=False),
-        "summary": lambda: type(fit)(
-            *(getattr(fit, f) for f in fit.__dataclass_fields__)
-        ).summary(),
+        "summary": lambda: replace(fit, at_maximum=ModelEstimates(fit.model, fit.sample)).summary(),
         "interval, delta method": partial(bh.interval, fit, lambda m: m.reliability([0], 50)),
         "spells": partial(bh.spells, states),
     }

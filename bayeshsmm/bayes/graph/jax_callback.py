@@ -10,17 +10,14 @@ import pytensor
 from pytensor.graph import Apply
 from pytensor.link.jax.dispatch import jax_funcify
 
-from bayeshsmm.bayes.graph.op import ChainLogLik
+
+def register(kind: type) -> None:
+    jax_funcify.register(kind, _through_callback)
 
 
-class CallbackLogLik(ChainLogLik):
-    """Marks a node whose JAX form has been loaded."""
-
-
-@jax_funcify.register(CallbackLogLik)
-def _through_callback(op: CallbackLogLik, node: Apply, **_: Any) -> Callable[..., Any]:
+def _through_callback(op: Any, node: Apply, **_: Any) -> Callable[..., Any]:
     inputs, differentiable = [x.type() for x in node.inputs], op.form.differentiable
-    function = pytensor.function(inputs, ChainLogLik(op.form)(*inputs), mode="NUMBA")
+    function = pytensor.function(inputs, op(*inputs), mode="NUMBA")
     lock = threading.Lock()
 
     def on_host(*arrays: Any) -> list[Any]:

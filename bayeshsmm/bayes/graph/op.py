@@ -252,13 +252,11 @@ def _compiled(op: ChainLogLik, node: Apply, **_: Any) -> tuple[Any, str | None]:
 
 
 @node_rewriter([ChainLogLik])
-def _call_back_from_jax(_: Any, node: Apply) -> list[Tensor] | None:
+def _call_back_from_jax(_: Any, node: Apply) -> None:
     """This runs only on the way to JAX, which is optional and slow to import."""
-    from bayeshsmm.bayes.graph.jax_callback import CallbackLogLik
+    from bayeshsmm.bayes.graph import jax_callback
 
-    if isinstance(node.op, CallbackLogLik):
-        return None
-    return CallbackLogLik(node.op.form).make_node(*node.inputs).outputs
+    jax_callback.register(ChainLogLik)
 
 
 optdb.register("bayeshsmm_jax_callback", in2out(_call_back_from_jax), "jax", position=100)

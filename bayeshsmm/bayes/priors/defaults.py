@@ -11,7 +11,7 @@ import numpy as np
 from bayeshsmm.basics import Array, Numbers, Params, quietly
 from bayeshsmm.engine import TableTooLong
 from bayeshsmm.families import NUMPY, Angle, Constraint, Count, Covariance, Real, Simplex
-from bayeshsmm.families.beliefs import Belief, Scales
+from bayeshsmm.families.beliefs import Belief, Relative, Scales
 from bayeshsmm.mle.diagnosis import runaway_coefficients
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.likelihood import Likelihood
@@ -30,7 +30,8 @@ class Evidence:
     def __init__(self, likelihood: Likelihood, best: Params | None) -> None:
         self.likelihood, self.best = likelihood, best or {}
         self.points = max(int(likelihood.sample.observed.sum()), 2)
-        self._top = self._at(self.best) if best else 0.0
+        self.relative: dict[str, Relative] = {}
+        self._highest = self._at(self.best) if best else 0.0
 
     def _at(self, params: Params) -> float:
         try:
@@ -39,8 +40,22 @@ class Evidence:
             return -np.inf
 
     def loss(self, name: str, value: Array) -> float:
-        """The fall in log-likelihood when one parameter takes another value."""
-        return float(np.nan_to_num(self._top - self._at(self.best | {name: value}), nan=np.inf))
+        """The fall in log-likelihood when one parameter takes another value, and any that is
+        believed to be in proportion to it follows."""
+        moved, structure = self.best | {name: value}, self.likelihood.structure
+        for other, relative in self.relative.items():
+            before, after = (
+                relative(NUMPY, structure.siblings(other, x)) for x in (self.best, moved)
+            )
+            parameter = structure.parameters[other]
+            linked = (
+                after[0]
+                + after[1] * (parameter.constraint.link(moved[other]) - before[0]) / before[1]
+            )
+            moved[other] = parameter.updated(
+                moved[other], parameter.constraint.inverse(NUMPY, linked)
+            )
+        return float(np.nan_to_num(self._highest - self._at(moved), nan=np.inf))
 
 
 @quietly
@@ -50,6 +65,7 @@ def beliefs(evidence: Evidence) -> tuple[dict[str, Belief], Params]:
     natural = dict.fromkeys(structure.natural, _VAGUE)
     for stay in structure.stays.parts:
         natural |= _about_stays(stay, evidence)
+    evidence.relative = {k: belief.relative for k, belief in natural.items() if belief.relative}
     for part in structure.emission_parts:
         natural |= _about_emissions(part, evidence)
     found = {}
