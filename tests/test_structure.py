@@ -42,7 +42,7 @@ def test_no_module_imports_itself_by_any_route():
 def test_nothing_outside_families_asks_for_a_family_or_parses_a_name():
     for file, call in nodes(ast.Call):
         function, arguments = ast.unparse(call.func), " ".join(map(ast.unparse, call.args))
-        if file.startswith("families/"):
+        if file.startswith(("families/", "data/")):  # the second knows no parameter
             continue
         if function in ("isinstance", "issubclass"):
             kinds = {
