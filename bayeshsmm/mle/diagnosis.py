@@ -55,6 +55,16 @@ def unused_states(likelihood: Likelihood, params: Params) -> tuple[list[int], li
 
 
 @quietly
+def longest_cycle(likelihood: Likelihood, params: Params) -> float:
+    """The longest mean time between entries into a state; inf if that is not known."""
+    structure, names = likelihood.structure, ["mean_sojourn", "limit_distribution"]
+    if structure.order > 1 or likelihood.binding.groups > 1 or not structure.irreducible:
+        return np.inf
+    stay, share = derive(structure, likelihood.chain_values(params), names).values()
+    return float(np.nan_to_num(stay / share, nan=np.inf).max())
+
+
+@quietly
 def endless_states(likelihood: Likelihood, params: Params) -> tuple[Array, Array]:
     """Whether each state's stays are hardly seen to end, and whether none is at all, which puts
     their mean at infinity. A search stops wherever the likelihood has become flat."""
@@ -66,7 +76,10 @@ def endless_states(likelihood: Likelihood, params: Params) -> tuple[Array, Array
     means = np.where(_own_estimated_stays(structure), means.min(0), 0.0)
     long = means > len(sequences.values)
     # A stationary start knows that a state has been entered, and so bounds its stays.
-    if not long.any() and (structure.start == engine.STATIONARY or structure.markov):
+    bounded = structure.start == engine.STATIONARY or structure.markov
+    if not long.any() and (
+        bounded or 3 * longest_cycle(likelihood, params) < sequences.lengths.mean()
+    ):
         return none, none
     if structure.emissions:
         path = likelihood.copy().best_path(params)[0].astype(float)

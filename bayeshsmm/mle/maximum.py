@@ -78,10 +78,12 @@ def find_maximum(
         best.usable and settings.tol and best.iterations < settings.max_iter
     ):
         return found
+    stationary = structure_of(model).start == engine.STATIONARY
+    others = [] if stationary and _beyond_challenge(found) else other_starts(model)
     if chooses_start(model):
-        found = _under_the_best_start(found, other_starts(model), seed, progress)
-    elif structure_of(model).start == engine.STATIONARY:
-        gain = found.bic - min(_continued(found, other).bic for other in other_starts(model))
+        found = _under_the_best_start(found, others, seed, progress)
+    elif stationary and others:
+        gain = found.bic - min(_continued(found, other).bic for other in others)
         if gain > _CONTRADICTED:
             found.cautions.append(
                 f"The data contradict the stationary start, which distorts the estimates: BIC is "
@@ -122,16 +124,27 @@ def _penalty(model: Model, sample: DataSample) -> float:
     return structure_of(model).n_free * float(np.log(sample.observed.sum()))
 
 
-def _continued(found: Maximum, model: Model, tol: float = 1e-2) -> Maximum:
+def _beyond_challenge(found: Maximum) -> bool:
+    """No start makes a sequence likelier than the stationary one by more than the longest cycle,
+    which on long data does not pay for the law of the first state."""
+    likelihood, sample = found.search.likelihood, found.search.likelihood.sample
+    gain = len(sample.sequences.ends) * np.log(
+        diagnosis.longest_cycle(likelihood, found.best.params)
+    )
+    return gain + 1 < (len(likelihood.structure.states) - 1) * np.log(sample.observed.sum()) / 2
+
+
+def _continued(found: Maximum, model: Model) -> Maximum:
     """The best run so far, taken on under another start of the chain."""
-    settings = dataclasses.replace(found.search.settings, tol=tol)
+    settings = dataclasses.replace(found.search.settings, tol=1e-2)
     search = Search(model, found.search.likelihood.sample, settings)
     known = found.best.params
     params = {
         k: known[k] if k in known else p.default()
         for k, p in structure_of(model).parameters.items()
     }
-    return Maximum(search, [search.continued(params)])
+    run = search.continued(params) if settings.plain_em else search.finish(Run(params))
+    return Maximum(search, [run])
 
 
 def _under_the_best_start(

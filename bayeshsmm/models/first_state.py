@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bayeshsmm.models.model import Model, structure_of
+from bayeshsmm.models.model import Model, holding, structure_of
 
 
 def other_starts(model: Model) -> list[Any]:
@@ -24,4 +24,7 @@ def with_its_start(model: Model) -> Any:
     if not chooses_start(model):
         return model
     unused = model.initial == "stationary" and "first" in model._arguments
-    return model._resolved({"initial": model.initial} | ({"first": None} if unused else {}), None)
+    changes = {"initial": model.initial} | ({"first": None} if unused else {})
+    settled = holding(model, model._params)
+    settled.__dict__["_arguments"] = model._arguments | changes
+    return settled
