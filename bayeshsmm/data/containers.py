@@ -60,7 +60,7 @@ def split(data: Mapping[Any, Any] | Sequence[Any]) -> tuple[Sequence[Any], pd.In
     return data, pd.RangeIndex(len(data))
 
 
-def layout_of(
+def timeline_of(
     lengths: Iterable[int], keys: pd.Index, indexes: Sequence[pd.Index | None], *, named: bool
 ) -> Timeline:
     """Lay out the members of a list or dict, refusing empty ones."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeshsmm.data.alignment import matching_rows
-from bayeshsmm.data.containers import GROUPBY, layout_of, split, ungroup, unstacked
+from bayeshsmm.data.containers import GROUPBY, split, timeline_of, ungroup, unstacked
 from bayeshsmm.data.foreign import as_pandas, is_instance
 from bayeshsmm.data.sequences import Sequences
 from bayeshsmm.data.symbols import listed, near_miss, shown
@@ -146,5 +146,5 @@ def concatenated(covariates: Any, variables: Sequence[str]) -> tuple[pd.DataFram
         except (TypeError, ValueError) as error:
             raise type(error)(f"Sequence {shown(key)}: {error}") from None
     indexes = [table.index for table in tables]
-    timeline = layout_of(map(len, tables), keys, indexes, named=isinstance(covariates, Mapping))
+    timeline = timeline_of(map(len, tables), keys, indexes, named=isinstance(covariates, Mapping))
     return pd.concat(tables, ignore_index=True), timeline

@@ -13,8 +13,8 @@ from bayeshsmm.data.columns import Column, encode, join
 from bayeshsmm.data.containers import (
     GROUPBY,
     as_collection,
-    layout_of,
     split,
+    timeline_of,
     ungroup,
     unstacked,
 )
@@ -154,7 +154,7 @@ def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Timeline
     joined = _joined(parts, vector)
     if joined is not None:
         indexes = [part.index for part in parts] if type(parts[0]) is pd.Series else ()
-        timeline = layout_of(map(len, parts), keys, indexes, named=named)
+        timeline = timeline_of(map(len, parts), keys, indexes, named=named)
         return _read_one(joined, vector, wanted), timeline
     tables: list[_Table] = []
     for number, part in enumerate(parts):
@@ -170,7 +170,7 @@ def _read_many(data: Any, vector: bool, wanted: Names) -> tuple[_Table, Timeline
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Sequence {shown(keys[number])}: {error}") from None
     lengths = (len(table.columns[0].values) for table in tables)
-    timeline = layout_of(lengths, keys, [table.rows for table in tables], named=named)
+    timeline = timeline_of(lengths, keys, [table.rows for table in tables], named=named)
     columns = [join(same) for same in zip(*(table.columns for table in tables), strict=True)]
     return _Table(columns, tables[0].names), timeline
 

@@ -47,9 +47,8 @@ class Sequences(Timeline):
     # For each column whose labels were not simply found in it, "categories" or "characters".
     declared: tuple[str | None, ...] = field(default=(), repr=False)
 
-    def numbers(self, column: int | str = 0) -> NDArray[np.float64]:
-        """Return a column, given by position or name, as numbers with NaN where missing."""
-        column = self._position(column)
+    def numbers(self, column: int = 0) -> NDArray[np.float64]:
+        """Return a column as numbers with NaN where missing."""
         labels = self.labels[column]
         if labels is None:
             return self.values[:, column]
@@ -68,9 +67,8 @@ class Sequences(Timeline):
             )
         return result
 
-    def symbols(self, column: int | str = 0) -> tuple[Any, ...]:
+    def symbols(self, column: int = 0) -> tuple[Any, ...]:
         """Return a column's distinct values in order, or its declared categories."""
-        column = self._position(column)
         labels = self.labels[column]
         if labels is not None:
             return self._checked_labels(labels, column)
@@ -93,20 +91,17 @@ class Sequences(Timeline):
         return in_order(merged_spellings(labels))
 
     def codes(
-        self, column: int | str, symbols: Sequence[Any], *, noun: str = "symbol", remedy: str
+        self, column: int, symbols: Sequence[Any], *, noun: str = "symbol", remedy: str
     ) -> NDArray[np.float64]:
         """Return the position in `symbols` of each value of a column, NaN where missing.
 
         Parameters
         ----------
-        column : int or str
-            The column's position or name.
         symbols : sequence
             The values allowed. 1, 1.0 and True are the same symbol.
         noun, remedy : str
             What the error about any other value calls it, and the sentence that ends it.
         """
-        column = self._position(column)
         positions = {symbol: position for position, symbol in enumerate(symbols)}
         spelt = {spelling(symbol): position for symbol, position in positions.items()}
         if len(spelt) < len(positions) or self.declared[column : column + 1] == ("characters",):
@@ -137,10 +132,3 @@ class Sequences(Timeline):
         if labels is not None:
             return labels[int(stored)]
         return bool(stored) if column in self.boolean_columns else plain(stored)
-
-    def _position(self, column: int | str) -> int:
-        if not isinstance(column, str):
-            return column
-        if self.columns is None or column not in self.columns:
-            raise ValueError(f"The data have no column {column!r}. Pass a table that has it.")
-        return self.columns.index(column)

@@ -31,6 +31,10 @@ class _Tables(NamedTuple):
     longest: int  #: the longest stay for which they hold
     final: bool  #: whether they hold for any stay, so that the past is never needed again
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.bounds), self.ages
+
 
 class _Filter(NamedTuple):
     tables: _Tables
@@ -218,7 +222,7 @@ class Tracker:
                 covariates = pd.concat([before.recent, covariates], ignore_index=True)
             tables = self._tables(before.tables if before else None, covariates, points, at_least)
             at_least = tables.ages
-            if before is None or _same_shape(tables, before.tables):
+            if before is None or tables.shape == before.tables.shape:
                 done, windows = points - len(densities), len(tables.bounds[0].state)
                 masses = before.masses if before else [np.empty((windows, 0))] * len(tables.bounds)
                 masses = [_widened(mass, len(densities), tables.ages) for mass in masses]
@@ -253,10 +257,6 @@ def _widened(mass: Array, steps: int, last_age: int) -> Array:
 
 def _trimmed(mass: Array) -> Array:
     return mass[:, : np.flatnonzero((mass > -np.inf).any(0)).max(initial=0) + 1].copy()
-
-
-def _same_shape(a: _Tables, b: _Tables) -> bool:
-    return a.ages == b.ages and len(a.bounds) == len(b.bounds)
 
 
 def _laws(tables: _Tables, done: int, kept: int, new: int) -> Array:
