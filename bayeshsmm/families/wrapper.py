@@ -1,10 +1,8 @@
 """Families that are built on another."""
 
-from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from bayeshsmm.basics import Array, Params
 from bayeshsmm.families.family import Family
 
 
@@ -35,7 +33,3 @@ class Wrapper(Family):
 
     def coords(self) -> dict[str, tuple[Any, ...] | None]:
         return self.family.coords()
-
-    def inner(self, params: Mapping[str, Array]) -> Params:
-        """Those of the parameters that are the wrapped family's."""
-        return {name: params[name] for name in self.family.parameters}

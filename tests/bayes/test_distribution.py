@@ -331,3 +331,15 @@ def test_bad_arguments_are_named(changes, message):
     arguments = {"transition": SWAP, "sojourn": PLAIN.sojourn, "emission": PLAIN.emission}
     with pytest.raises((ValueError, TypeError), match=message):
         logp_of(np.zeros(10), **arguments | changes)
+
+
+def test_tensors_tell_the_symbols_and_a_table_of_stays_is_drawn():
+    probs = pt.as_tensor([[1.0, 0, 0], [0, 0, 1.0]]) * pytensor.shared(1.0)
+    dist = bh.HiddenSemiMarkov.dist(
+        transition=[[0, 1], [1, 0]],
+        initial=[1, 0],
+        sojourn=[[0, 1, 0], [0, 0, 1]],
+        emission=bh.emission.Categorical(probs),
+        shape=7,
+    )
+    assert pm.draw(dist, random_seed=0, mode="FAST_COMPILE").tolist() == [0, 0, 2, 2, 2, 0, 0]

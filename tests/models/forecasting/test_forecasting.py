@@ -262,3 +262,10 @@ def test_residuals_are_places_in_the_forecast():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_known_last_state_starts_the_forecast():
+    model = bh.HMM(transition=[[0.9, 0.1], [0.3, 0.7]], emission=bh.emission.Normal([0, 1], 1))
+    found = model.forecast([0.0, 0.0], 2, known_states=[None, 1])["state_probability"]
+    np.testing.assert_allclose(found, [[0.3, 0.7], [0.48, 0.52]])
+    np.testing.assert_allclose(model.embedded_transition(), [[0, 1], [1, 0]])
