@@ -121,8 +121,9 @@ def quiet_steps(features: Array, seen: Array) -> Array:
         radius = np.unique(np.abs(some - centre).max(1))[1:]
         inner = np.arange(3, (len(radius) - 10) // 3)
         ratio = radius[inner - 1] / radius[2 * inner + 10]
+        inner, ratio = inner[ratio < 0.1], ratio[ratio < 0.1]
         # Minus the log probability that so many of the nearest values would be so near.
-        surprise = -np.log(special.betainc(inner, inner + 11, ratio) + 1e-300) * (ratio < 0.1)
+        surprise = -np.log(special.betainc(inner, inner + 11, ratio) + 1e-300)
         if surprise.max(initial=0) > best:
             best, reach = surprise.max(), radius[inner[surprise.argmax()] - 1]
             quiet = seen & (np.abs(features - centre).max(1) <= reach)

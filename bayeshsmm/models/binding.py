@@ -135,16 +135,9 @@ def check_draws(what: str, draws: int, points: int) -> None:
 
 
 def bind(structure: Structure, sample: DataSample) -> Binding:
-    return (
-        _bind_hidden(structure, sample)
-        if structure.emissions
-        else _bind_observed(structure, sample)
-    )
-
-
-def _bind_hidden(structure: Structure, sample: DataSample) -> Binding:
     emissions, sequences, known = structure.emissions, sample.sequences, sample.known
-    assert emissions is not None
+    if emissions is None:
+        return bind_observed(structure, sample)
     size = len(sequences.values)
     check_size(structure, size)
     encoded = emissions.encode(sequences)
@@ -196,15 +189,16 @@ def context_steps(ends: Array, order: int) -> tuple[Array, Any]:
     return counts, np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
 
 
-def _bind_observed(structure: Structure, sample: DataSample) -> Binding:
+def bind_observed(structure: Structure, sample: DataSample, stepwise: bool = False) -> Binding:
+    """By counts of stays, unless there are gaps or the passes are to go `stepwise`."""
     sequences, order = sample.sequences, structure.order
     codes = state_codes(structure.states, sequences)
     group, matrices = covariate_rows(structure.designs, sample.covariates)
     groups = 1 if group is None else int(group.max()) + 1
     lengths, steps = context_steps(sequences.ends, order)
     ends, group = np.cumsum(lengths), None if group is None else group[steps]
-    if np.isnan(codes).any() or sequences.lengths.min() < order:
-        row, allowed = observed_with_gaps(structure, sequences, codes, steps, ends - lengths)
+    if stepwise or np.isnan(codes).any() or sequences.lengths.min() < order:
+        row, allowed = _as_hidden(structure, sequences, codes, steps, ends - lengths)
         layout = chain_layout(structure, ends, row, group)
         return Binding(layout, groups, matrices, int(lengths.max()), [], allowed)
     path = words(codes, sequences.starts, len(structure.states), order - 1)[steps].astype(np.int64)
@@ -217,7 +211,7 @@ def _bind_observed(structure: Structure, sample: DataSample) -> Binding:
     return Binding(layout, groups, matrices, longest, [], None, counted, tuple(in_order))
 
 
-def observed_with_gaps(
+def _as_hidden(
     structure: Structure, sequences: Sequences, codes: Array, steps: Array, starts: Array
 ) -> tuple[Array, Array]:
     """An observed chain with gaps is a hidden one whose known states are all its data."""

@@ -133,7 +133,9 @@ class TableSource(ABC):
         allowed = self.binding.allowed
 
         def run(log_emission: Array, *rest: Any) -> Array:
-            kept = np.zeros_like(log_emission) if allowed is None else allowed
+            # Known states stay when a point is left out, unless they are the observations.
+            nothing = allowed is None or allowed is log_emission
+            kept = np.zeros_like(log_emission) if nothing else allowed
             return engine.leave_one_out(log_emission, kept, *rest)
 
         return self._settled(params, run, lambda upper, a, _: self._differ(upper, run(*_cut(a))))[0]

@@ -12,7 +12,11 @@ from bayeshsmm.basics import Array, Labels, Params
 from bayeshsmm.bayes.results import posterior
 from bayeshsmm.bayes.results.observations import OBSERVED, time_labels
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import DataSample, observed_with_gaps, state_codes
+from bayeshsmm.models.binding import (
+    DataSample,
+    bind_observed,
+    context_steps,
+)
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of
 
@@ -39,42 +43,16 @@ class Fitted:
         """The same with a likelihood that goes step by step, which counts of stays do not."""
         if self.model is None or structure_of(self.model).emissions:
             return self
-        likelihood = _Stepwise(self.likelihood)
-        seen, time = self.seen[likelihood.steps], self.time.isel(time=likelihood.steps)
-        return replace(self, likelihood=likelihood, seen=seen, known=seen, time=time)
-
-
-class _Stepwise(Likelihood):
-    """An observed chain as a hidden one that emits its states.
-
-    A chain of order r takes its first step at the r-th point, which then stands for all r.
-    """
-
-    def __init__(self, counted: Likelihood) -> None:
-        structure, sequences, binding = counted.structure, counted.sample.sequences, counted.binding
+        structure, sample = self.likelihood.structure, self.likelihood.sample
         if structure.drop_last or structure.start == engine.CENSORED:
             raise ValueError(
                 'Under first="censored" or last="dropped" the likelihood has no terms by time '
                 'step. Use unit="sequence", or the default conventions.'
             )
-        ends = binding.layout.ends
-        lengths = np.diff(ends, prepend=0)
-        self.steps = np.arange(ends[-1]) + np.repeat(sequences.ends - ends, lengths)
-        codes = state_codes(structure.states, sequences)
-        row, self._emitted = observed_with_gaps(
-            structure, sequences, codes, self.steps, ends - lengths
-        )
-        binding = replace(
-            binding,
-            layout=binding.layout._replace(row=row.astype(np.int32)),
-            longest=int(lengths.max()),
-            allowed=np.zeros_like(self._emitted),
-            stay_counts=None,
-        )
-        super().__init__(structure, counted.sample, binding)
-
-    def log_emission(self, params: Params) -> Array:
-        return self._emitted
+        likelihood = Likelihood(structure, sample, bind_observed(structure, sample, stepwise=True))
+        steps = context_steps(self.ends, structure.order)[1]
+        seen, time = self.seen[steps], self.time.isel(time=steps)
+        return replace(self, likelihood=likelihood, seen=seen, known=seen, time=time)
 
 
 def _of_library(model: Model, sample: DataSample, draws: Params) -> Fitted:
