@@ -49,7 +49,8 @@ def per_thousand_effective_draws(model, data, seeds):
 def rows(quick):
     seeds = range(1 if quick else 3)
     for name, model, data in cases():
-        bh.fit_posterior(model, data, draws=2, tune=2, chains=1, progressbar=False)
+        with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
+            bh.fit_posterior(model, data, draws=2, tune=2, chains=1, progressbar=False)
         ours = per_thousand_effective_draws(model, data, seeds)
         for peer, patch in WITHOUT.items():
             with patch:
