@@ -13,10 +13,20 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine.jit import kernel, loop
-from bayeshsmm.engine.layout import Floats, Ints, Layout, Rows
+from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout, Rows
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
 from bayeshsmm.engine.pruning import NEGLIGIBLE, Bounds, pruning_bounds
-from bayeshsmm.engine.tables import AGE, ENDS, LASTS, TAIL, Counts, Tables, group_at, tail_rates
+from bayeshsmm.engine.tables import (
+    AGE,
+    ENDS,
+    LASTS,
+    TAIL,
+    Counts,
+    Tables,
+    build_tables,
+    group_at,
+    tail_rates,
+)
 
 #: A stay is dropped once another leads it for ever by this much.
 MARGIN = -math.log(NEGLIGIBLE)
@@ -55,7 +65,7 @@ class Backward(NamedTuple):
 
 
 @kernel
-def hazards_of(tables: Tables, state: Ints) -> Hazards:
+def hazards_of(tables: Tables, bounds: Bounds, state: Ints) -> Hazards:
     law, D = tables.log_law, tables.ages
     shape = law.shape[1], law.shape[2], D + 1
     # A stay ends at an age that it cannot reach, which gives every state a backward variable.
@@ -68,7 +78,6 @@ def hazards_of(tables: Tables, state: Ints) -> Hazards:
                     ending[r, w, u] = law[ENDS, r, w, AGE + u] - reached
                     going_on[r, w, u] = law[LASTS, r, w, AGE + u + 1] - reached
             ending[r, w, D], going_on[r, w, D] = tail_rates(law, r, w)
-    bounds = pruning_bounds(tables)
     return Hazards(lasting, ending, going_on, tables.log_jump, tables.successor, state, bounds)
 
 
@@ -174,15 +183,6 @@ def advance(
     return Forward(predicted, entry, leave, tail, shift, live)
 
 
-@kernel
-def from_the_start(
-    hazards: Hazards, laws: Ints, log_emission: Floats, rows: Rows, margin: float
-) -> Forward:
-    """`advance` over one whole sequence."""
-    mass = np.full((len(hazards.state), min(len(rows), hazards.lasting.shape[2])), NEVER)
-    return advance(hazards, laws, mass, log_emission, rows, margin)
-
-
 @loop
 def _count(used: Floats, law: int, w: int, u: int, D: int, ended: float, went_on: float) -> None:
     """Add the log probabilities that a stay of age u ends or goes on to the tables' entries."""
@@ -232,6 +232,33 @@ def retreat(
             begun = lasting[laws[t], w, 0] + emitted[t, i] + after[w, 0]
             after_entry[t, i] = log_add(after_entry[t, i], begun)
     return Backward(without, after_entry, young)
+
+
+class PlainPass:
+    """The passes over whole sequences, each named by the `slice` of its steps."""
+
+    def __init__(self, log_emission: Floats, chain: Chain, weights: Floats, layout: Layout) -> None:
+        self.log_emission, self.rows = log_emission, layout.row
+        tables = build_tables(chain, weights, layout)
+        self._counts = Counts(np.zeros(tables.log_law.shape), np.zeros(tables.log_jump.shape))
+        self.hazards = hazards_of(tables, pruning_bounds(tables), layout.state)
+        self.laws = laws_of(layout, len(tables.log_jump))
+        self.spans = list(map(slice, [0, *layout.ends[:-1]], layout.ends))
+
+    def emitted(self, at: slice) -> Floats:
+        """[T, S] the log emissions."""
+        table = self.log_emission.T[self.rows[at]]
+        return np.where(table < np.inf, table, NEVER)
+
+    def forward(self, at: slice, margin: float = MARGIN) -> Forward:
+        _, windows, ages = self.hazards.lasting.shape
+        mass = np.full((windows, min(at.stop - at.start, ages)), NEVER)
+        return advance(self.hazards, self.laws[at], mass, self.log_emission, self.rows[at], margin)
+
+    def backward(self, at: slice, forward: Forward) -> Backward:
+        return retreat(
+            self.hazards, self.laws[at], self.log_emission, self.rows[at], forward, self._counts
+        )
 
 
 @kernel

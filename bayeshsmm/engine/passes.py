@@ -1,28 +1,21 @@
 """Whole passes: the blocked recursion, its self-check, and the plain pass where that fails.
 
-`log_emission` is [S, U] and C-contiguous; `tail_weights` come from the `Grid` of `chain.log_stay`.
+Each takes `log_emission` [S, U], a `Chain`, the tail weights of its `Grid`, and a `Layout`.
 No kernel raises. An impossible sequence has log-likelihood -inf and adds nothing to the counts.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayeshsmm.engine.backward import BY_ROW, BY_SUMS, backward, backward_markov
 from bayeshsmm.engine.forward import FLOOR, forward
-from bayeshsmm.engine.hazards import (
-    MARGIN,
-    Forward,
-    Hazards,
-    from_the_start,
-    hazards_of,
-    laws_of,
-    retreat,
-)
+from bayeshsmm.engine.hazards import MARGIN, PlainPass, advance, hazards_of, laws_of, retreat
 from bayeshsmm.engine.jit import inline, kernel, pasted, routine
-from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout, Rows
-from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
+from bayeshsmm.engine.layout import Chain, Floats, Layout
+from bayeshsmm.engine.logs import NEVER, cleaned, share
 from bayeshsmm.engine.pruning import NEGLIGIBLE
 from bayeshsmm.engine.pullback import Score, pull_back
 from bayeshsmm.engine.simd import LANES
@@ -70,12 +63,6 @@ def _forward_only(work: Workspace, n: int, floor: float, negligible: float) -> t
 
 
 @pasted
-def _plain(work: Workspace) -> tuple[Hazards, Ints]:
-    layout, tables = work.layout, work.tables
-    return hazards_of(tables, layout.state), laws_of(layout, len(tables.log_jump))
-
-
-@pasted
 def _both_ways(
     work: Workspace, n: int, mode: int, negligible: float, occupancy: Floats, slopes: Counts
 ) -> float:
@@ -92,10 +79,9 @@ def _both_ways(
 
 
 @kernel
-def log_likelihood(
+def _log_likelihood(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout
 ) -> Floats:
-    """The log-likelihood of each sequence, in memory that does not grow with its length."""
     work = prepare(log_emission, chain, tail_weights, layout, np.int64(NOTHING), np.empty(0))
     loglik = np.empty(len(layout.ends))
     for n in range(len(loglik)):
@@ -104,13 +90,6 @@ def log_likelihood(
         if floored:
             lower = _forward_only(work, n, 0.0, NEGLIGIBLE)[0]
         loglik[n] = lower if _agree(upper, lower, abs(upper)) else math.nan
-    if math.isnan(loglik.sum()):
-        hazards, laws = _plain(work)
-        for n in range(len(loglik)):
-            if math.isnan(loglik[n]):
-                at = slice(*_span(layout, n))
-                plain = from_the_start(hazards, laws[at], log_emission, layout.row[at], MARGIN)
-                loglik[n] = plain.shift.sum()
     return loglik
 
 
@@ -119,13 +98,15 @@ def _plain_expectations(
     work: Workspace, log_emission: Floats, mode: int, out: tuple[Floats, Floats, Counts]
 ) -> None:
     """Add the sequences whose `loglik` is NaN, to it, the occupancy and the counts."""
-    (hazards, laws), (loglik, occupancy, counts), layout = _plain(work), out, work.layout
+    (loglik, occupancy, counts), (layout, tables, bounds, _, _) = out, work
+    hazards, laws = hazards_of(tables, bounds, layout.state), laws_of(layout, len(tables.log_jump))
     for n in range(len(loglik)):
         if not math.isnan(loglik[n]):
             continue
         begin, end = _span(layout, n)
         rows = layout.row[begin:end]
-        plain = from_the_start(hazards, laws[begin:end], log_emission, rows, MARGIN)
+        mass = np.full((len(layout.state), min(len(rows), tables.ages + 1)), NEVER)
+        plain = advance(hazards, laws[begin:end], mass, log_emission, rows, MARGIN)
         loglik[n] = plain.shift.sum()
         if loglik[n] == NEVER:
             continue
@@ -194,29 +175,10 @@ def _export_messages(work: Workspace, n: int, out: Filtered) -> None:
             out.leave[begin + t, w] = math.log(trace.leave[t * W + w] * inverse)
 
 
-@routine
-def _export_plain(
-    plain: Forward, log_emission: Floats, rows: Rows, begin: int, out: Filtered
-) -> None:
-    loglik = 0.0
-    for t in range(len(rows)):
-        loglik = out.running[begin + t] = loglik + plain.shift[t]
-        for i in range(len(log_emission)):
-            joint = plain.predicted[t, i] + cleaned(log_emission[i, rows[t]])
-            out.probabilities[begin + t, i] = min(share(joint, plain.shift[t]), 1.0)
-        if len(out.shift):
-            out.shift[begin + t] = plain.shift[t]
-            for i in range(len(log_emission)):
-                out.entry[begin + t, i] = plain.entry[t, i]
-            for w in range(out.leave.shape[1]):
-                out.leave[begin + t, w] = plain.leave[t + 1, w] if t + 1 < len(rows) else NEVER
-
-
 @kernel
-def filtering(
+def _filtering(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout, messages: bool
 ) -> Filtered:
-    """Filtered probabilities, checked at every step, and on request the forward messages."""
     work = prepare(
         log_emission, chain, tail_weights, layout, MESSAGES if messages else NOTHING, np.empty(0)
     )
@@ -225,7 +187,7 @@ def filtering(
     out = Filtered(
         np.empty((T, S)), np.empty(T), np.empty((kept, S)), np.empty((kept, W)), np.empty(kept)
     )
-    filtered, running, failed = out.probabilities, out.running, []
+    filtered, running = out.probabilities, out.running
     for n in range(len(layout.ends)):
         begin, end = _span(layout, n)
         value, floored = forward(work, n, FLOOR, NEGLIGIBLE, filtered, running)
@@ -237,39 +199,26 @@ def filtering(
             for t in range(begin, end):
                 sound = sound and _agree(upper[t - begin], running[t], abs(running[t]))
         if not sound:
-            failed.append(n)
+            running[end - 1] = math.nan
         elif messages:
             _export_messages(work, n, out)
-    if failed:
-        hazards, laws = _plain(work)
-        for n in failed:
-            at = slice(*_span(layout, n))
-            plain = from_the_start(hazards, laws[at], log_emission, layout.row[at], MARGIN)
-            _export_plain(plain, log_emission, layout.row[at], at.start, out)
     return out
 
 
 @kernel
-def leave_one_out(
+def _leave_one_out(
     log_emission: Floats, allowed: Floats, chain: Chain, tail_weights: Floats, layout: Layout
-) -> Floats:
-    """[T] log P(y_t | all other observations); -inf throughout an impossible sequence.
-
-    `allowed` [S, U] is the part of `log_emission` that stays when y_t is left out: 0, or -inf
-    for the states that a known state excludes.
-    """
+) -> tuple[Floats, float]:
     work = prepare(log_emission, chain, tail_weights, layout, np.int64(FOR_BACKWARD), np.empty(0))
-    (S, U), T, tables, linear = log_emission.shape, len(layout.row), work.tables, work.linear
+    (S, U), T, linear = log_emission.shape, len(layout.row), work.linear
     # Leaving a point out can raise a path by this factor, so pruning and floors must allow for it.
     weakest = 1.0
     for i in range(S):
         for u in range(U):
             weakest = min(weakest, linear.weight[i, u] if allowed[i, u] > NEVER else 1.0)
-    negligible, pointwise = NEGLIGIBLE * weakest, np.full(T, NEVER)
+    negligible, pointwise = NEGLIGIBLE * weakest, np.full(T, math.nan)
     occupancy = np.zeros((S, T))
     slopes = Counts(np.zeros(linear.law.shape), np.zeros(linear.jump_back.shape))
-    counts = Counts(slopes.law, np.zeros(tables.log_jump.shape))
-    hazards, laws = _plain(work)
     for n in range(len(layout.ends)):
         begin, end = _span(layout, n)
         if weakest > 1e-100:
@@ -282,15 +231,52 @@ def leave_one_out(
                         if allowed[i, u] > NEVER:
                             inverse += occupancy[i, t] / linear.weight[i, u]
                     pointwise[t] = linear.peak[u] - math.log(inverse)
-                continue
-        rows, margin = layout.row[begin:end], MARGIN - math.log(weakest)
-        plain = from_the_start(hazards, laws[begin:end], log_emission, rows, margin)
-        if plain.shift[-1] == NEVER:
-            continue
-        without = retreat(hazards, laws[begin:end], log_emission, rows, plain, counts).without
-        for t in range(len(rows)):
-            rest = NEVER
-            for i in range(S):
-                rest = log_add(rest, without[t, i] + allowed[i, rows[t]])
-            pointwise[begin + t] = plain.shift[t] - rest
+    return pointwise, weakest
+
+
+def _failed(results: Floats, *arguments: Any) -> Iterator[tuple[PlainPass, int, slice]]:
+    """The sequences whose result is NaN. Their pass is compiled only once one is."""
+    if len(failed := np.flatnonzero(np.isnan(results))):
+        plain = PlainPass(*arguments)
+        yield from ((plain, n, plain.spans[n]) for n in failed.tolist())
+
+
+def log_likelihood(*arguments: Any) -> Floats:
+    """The log-likelihood of each sequence, in memory that does not grow with its length."""
+    loglik = _log_likelihood(*arguments)
+    for plain, n, at in _failed(loglik, *arguments):
+        loglik[n] = plain.forward(at).shift.sum()
+    return loglik
+
+
+@np.errstate(invalid="ignore")
+def filtering(*arguments: Any, messages: bool = False) -> Filtered:
+    """Filtered probabilities, checked at every step, and on request the forward messages."""
+    out = _filtering(*arguments, messages)
+    for plain, _, at in _failed(out.running[arguments[-1].ends - 1], *arguments):
+        found = plain.forward(at)
+        joint = found.predicted + plain.emitted(at) - found.shift[:, None]
+        out.probabilities[at], out.running[at] = (
+            np.nan_to_num(np.exp(joint)).clip(0, 1),
+            found.shift.cumsum(),
+        )
+        if messages:
+            out.entry[at], out.shift[at] = found.entry, found.shift
+            out.leave[at] = np.roll(found.leave, -1, axis=0)
+    return out
+
+
+def leave_one_out(log_emission: Floats, allowed: Floats, *rest: Any) -> Floats:
+    """[T] log P(y_t | all other observations); -inf throughout an impossible sequence.
+
+    `allowed` [S, U] is the part of `log_emission` that stays when y_t is left out: 0, or -inf
+    for the states that a known state excludes.
+    """
+    pointwise, weakest = _leave_one_out(log_emission, allowed, *rest)
+    for plain, _, at in _failed(pointwise[rest[-1].ends - 1], log_emission, *rest):
+        found = plain.forward(at, MARGIN - math.log(weakest) if weakest else math.inf)
+        pointwise[at] = NEVER
+        if found.shift[-1] > NEVER:
+            without = plain.backward(at, found).without + allowed.T[plain.rows[at]]
+            pointwise[at] = found.shift - np.logaddexp.reduce(without, axis=1)
     return pointwise

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeshsmm.engine.jit import routine
+from bayeshsmm.engine.jit import kernel
 from bayeshsmm.engine.layout import Floats
 from bayeshsmm.engine.logs import NEVER
 from bayeshsmm.engine.simd import LANES
@@ -33,7 +33,7 @@ class Bounds(NamedTuple):
     tail: Floats  #: [W] the factor of the mass in the tail
 
 
-@routine
+@kernel
 def pruning_bounds(tables: Tables) -> Bounds:
     log_law, G = tables.log_law, tables.log_jump.shape[0]
     F, W, last = log_law.shape[1] - G, log_law.shape[2], tables.chunks * LANES

@@ -167,6 +167,6 @@ def cap_binds(likelihood: Likelihood, params: Params, loglik: float) -> bool:
         ):
             return False
         longer = Likelihood(replace(structure, stays=stays), likelihood.sample, binding)
-        if longer.per_sequence(params).sum() > loglik + _BINDING:
+        if longer.evaluate(params).loglik > loglik + _BINDING:
             return True
     return False

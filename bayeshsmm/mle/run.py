@@ -40,10 +40,10 @@ class Run:
 
 
 def table_of(runs: list[Run]) -> pd.DataFrame:
-    rows = [(run.loglik, run.iterations, run.status) for run in runs]
-    return pd.DataFrame(
-        rows, pd.RangeIndex(len(runs), name="start"), ["loglik", "iterations", "status"]
-    )
+    columns = {
+        name: [getattr(run, name) for run in runs] for name in ("loglik", "iterations", "status")
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(len(runs), name="start"))
 
 
 def best_of(runs: list[Run]) -> Run:

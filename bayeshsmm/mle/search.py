@@ -54,8 +54,11 @@ class Search:
             self.plain_likelihood = Likelihood(structure_of(self.plain), sample)
         # A stay that is never seen to end would otherwise draw its table out without limit.
         self.most_ages = max(4096, 5 * len(sample.sequences.values) + 1000)
-        if not model.unset:
-            self.most_ages += 2 * len(self.likelihood.tables(values_of(model))[1].lengths)
+        if not (model.unset or self.likelihood.structure.markov):
+            means = self.likelihood.structure.stays.means(
+                self.likelihood.chain_values(values_of(model))
+            )
+            self.most_ages += 8 * int(means[np.isfinite(means)].max(initial=0))
 
     def _fresh(self) -> Likelihood:
         return self.likelihood.copy(most_ages=self.most_ages)
@@ -192,7 +195,8 @@ class Search:
             return 0
         states, top = len(self.model.states), best_of(runs).loglik
         agreed = sum(run.usable and run.loglik > top - _SAME for run in runs) >= 3
-        if states == 1 or states * len(self.likelihood.binding.layout.row) > _CHEAP:
+        given = self.settings.search_anyway and not self.model.unset
+        if given or states == 1 or states * len(self.likelihood.binding.layout.row) > _CHEAP:
             return int(not agreed)
         # Starts can agree on a wrong use of many states, of a formula, or of states that overlap.
         doubt = states - 2 + bool(self.model.formulas) + (not agreed) + 2 * self._overlap(runs)

@@ -107,9 +107,11 @@ class TableSource(ABC):
         """The forward pass, possible or not, and the engine's arguments for it."""
 
         def tail_matters(upper: Filtered, arguments: tuple[Any, ...], _: engine.Grid) -> bool:
-            return self._differ(upper.running, engine.filtering(*_cut(arguments), False).running)
+            return self._differ(upper.running, engine.filtering(*_cut(arguments)).running)
 
-        return self._settled(params, lambda *a: engine.filtering(*a, messages), tail_matters)[:2]
+        return self._settled(
+            params, lambda *a: engine.filtering(*a, messages=messages), tail_matters
+        )[:2]
 
     def drawn_paths(self, params: Params, draws: int, rng: np.random.Generator) -> Array:
         """[draws, T] exact draws of the path given the data."""
@@ -134,9 +136,9 @@ class TableSource(ABC):
 
         def run(log_emission: Array, *rest: Any) -> Array:
             # Known states stay when a point is left out, unless they are the observations.
-            nothing = allowed is None or allowed is log_emission
-            kept = np.zeros_like(log_emission) if nothing else allowed
-            return engine.leave_one_out(log_emission, kept, *rest)
+            if allowed is None or allowed is log_emission:
+                return engine.leave_one_out(log_emission, np.zeros_like(log_emission), *rest)
+            return engine.leave_one_out(log_emission, allowed, *rest)
 
         return self._settled(params, run, lambda upper, a, _: self._differ(upper, run(*_cut(a))))[0]
 

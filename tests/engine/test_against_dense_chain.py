@@ -7,7 +7,6 @@ from scipy.special import logsumexp
 
 from bayeshsmm import engine
 from bayeshsmm.engine import hazards
-from bayeshsmm.engine.tables import build_tables
 from tests.engine.dense import dense_results, enumerate_paths, path_log_probability, random_case
 
 seeds = st.integers(0, 2**32)
@@ -19,7 +18,7 @@ def check_every_entry_point(case):
     loglik = truth["running"][-1]
     close = {"rtol": 1e-11, "atol": 1e-8, "equal_nan": False}
     assert_allclose(engine.log_likelihood(*arguments), loglik, **close)
-    filtered = engine.filtering(*arguments, True)
+    filtered = engine.filtering(*arguments, messages=True)
     assert_allclose(filtered.running, truth["running"], **close)
     assert_allclose(filtered.probabilities, truth["filtered"], **close)
     expected = engine.expectations(*arguments, engine.BY_TIME, np.empty(0))
@@ -95,7 +94,9 @@ def test_random_paths_follow_their_exact_law(seed):
     case.log_emission /= 20
     S, rng = len(case.log_emission), np.random.default_rng(seed)
     arguments = case.arguments()
-    posterior = engine.sample_paths(*arguments, engine.filtering(*arguments, True), draws, rng)
+    posterior = engine.sample_paths(
+        *arguments, engine.filtering(*arguments, messages=True), draws, rng
+    )
     layout = arguments[3]._replace(ends=5 * np.arange(1, draws + 1), opening=np.zeros(draws, int))
     prior = engine.simulate(*arguments[1:3], layout, rng).reshape(draws, 5)
     for paths in (posterior, prior):
@@ -111,11 +112,8 @@ def test_random_paths_follow_their_exact_law(seed):
 def test_the_plain_pass_can_stop_and_go_on(seed, hard, share):
     case = random_case(seed, hard=hard)
     truth, (log_emission, chain, weights, layout) = dense_results(case), case.arguments()
-    tables = build_tables(chain, weights, layout)
-    rates, laws = (
-        hazards.hazards_of(tables, layout.state),
-        hazards.laws_of(layout, len(tables.log_jump)),
-    )
+    plain = hazards.PlainPass(log_emission, chain, weights, layout)
+    rates, laws = plain.hazards, plain.laws
     mass, stop = np.full(rates.lasting.shape[1:], -np.inf), int(share * len(laws))
     shifts = [
         hazards.advance(rates, laws[:b], mass, log_emission, layout.row[a:b], hazards.MARGIN).shift

@@ -111,7 +111,7 @@ def test_unbounded_laws_give_the_answer_of_a_full_table(family, initial):
     expected = bh.engine.expectations(*whole, bh.engine.BY_TIME, np.empty(0))
     assert model.loglik(y) == pytest.approx(expected.loglik[0], abs=1e-8)
     assert_allclose(model.smooth(y), expected.occupancy.T, atol=1e-8)
-    assert_allclose(model.filter(y), bh.engine.filtering(*whole, False).probabilities, atol=1e-8)
+    assert_allclose(model.filter(y), bh.engine.filtering(*whole).probabilities, atol=1e-8)
     assert model.viterbi(y)[1] == pytest.approx(bh.engine.viterbi(*whole)[1][0], abs=1e-8)
 
 

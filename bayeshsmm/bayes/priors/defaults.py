@@ -35,7 +35,7 @@ class Evidence:
 
     def _at(self, params: Params) -> float:
         try:
-            return float(self.likelihood.per_sequence(params).sum())
+            return self.likelihood.evaluate(params).loglik
         except TableTooLong:
             return -np.inf
 

@@ -54,7 +54,7 @@ def _of_emissions(
     likelihood, emissions = Likelihood(structure, sample), structure.emissions
     assert emissions is not None
     binding, row = likelihood.binding, likelihood.binding.layout.row
-    predicted = Sweep(likelihood, params).forward.predicted.T
+    predicted = Sweep(likelihood, params).ahead.predicted.T
     if binding.allowed is not None:
         predicted = predicted + binding.allowed[:, row]
     weights = special.softmax(predicted, axis=0)
@@ -84,8 +84,8 @@ def _of_states(
     codes, positions = state_codes(structure.states, sequences), sequences.positions()
     # The first points of a chain of higher order are drawn together, and have no forecast.
     points = np.flatnonzero((positions >= (order if order > 1 else 0)) & ~np.isnan(codes))
-    first_step = np.repeat(np.append(0, sweep.ends[:-1]), sequences.lengths)
-    predicted = np.exp(sweep.forward.predicted[(first_step + positions - order + 1)[points]])
+    first_step = np.repeat([at.start for at in sweep.spans], sequences.lengths)
+    predicted = np.exp(sweep.ahead.predicted[(first_step + positions - order + 1)[points]])
     predicted = predicted.reshape(len(points), size ** (order - 1), size).sum(1)
     seen, levels = (np.arange(len(points)), codes[points].astype(np.intp)), codes * np.nan
     levels[points] = predicted.cumsum(1)[seen] - rng.random(len(points)) * predicted[seen]

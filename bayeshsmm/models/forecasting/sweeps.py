@@ -2,23 +2,13 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, quietly
-from bayeshsmm.engine.hazards import (
-    MARGIN,
-    Backward,
-    Forward,
-    from_the_start,
-    hazards_of,
-    laws_of,
-    retreat,
-)
-from bayeshsmm.engine.tables import Counts, build_tables
+from bayeshsmm.engine.hazards import Backward, Forward, PlainPass
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.recording import resized
@@ -49,56 +39,41 @@ def continued(
     return Likelihood(structure, longer)
 
 
-class Sweep:
+class Sweep(PlainPass):
     """The messages of data that are possible, on tables that the engine has found long enough."""
 
     def __init__(self, likelihood: TableSource, params: Params, messages: bool = False) -> None:
-        self.filtered, (self._table, chain, weights, layout) = likelihood.filtered(params, messages)
+        self.filtered, arguments = likelihood.filtered(params, messages)
         likelihood.require_possible(params, self.filtered.running)
-        self._tables = build_tables(chain, weights, layout)
-        self._rows = layout.row
-        self.ends = layout.ends
-        self.log_emission = self._table.T[layout.row]
-        self.hazards = hazards_of(self._tables, layout.state)
-        self.laws = laws_of(layout, len(self.hazards.jump))
-        self.spans = list(map(slice, [0, *self.ends[:-1]], self.ends))
+        super().__init__(*arguments)
 
     @cached_property
-    def _sequences(self) -> list[tuple[Any, ...]]:
-        return [(self.hazards, self.laws[at], self._table, self._rows[at]) for at in self.spans]
-
-    @cached_property
-    def _forwards(self) -> list[Forward]:
-        return [from_the_start(*each, MARGIN) for each in self._sequences]
-
-    @cached_property
-    def forward(self) -> Forward:
-        return Forward(*map(np.concatenate, zip(*self._forwards, strict=True)))
+    def ahead(self) -> Forward:
+        """`forward`, for all the sequences."""
+        return Forward(*map(np.concatenate, zip(*map(self.forward, self.spans), strict=True)))
 
     @cached_property
     def _emitted(self) -> Array:
-        return self.log_emission - self.forward.shift[:, None]
+        return self.emitted(slice(None)) - self.ahead.shift[:, None]
 
     def _backward(self) -> Backward:
-        unused = Counts(np.zeros_like(self._tables.log_law), np.zeros_like(self._tables.log_jump))
-        both = zip(self._sequences, self._forwards, strict=True)
-        parts = [retreat(*each, forward, unused) for each, forward in both]
+        parts = [self.backward(at, Forward._make(x[at] for x in self.ahead)) for at in self.spans]
         return Backward(*map(np.concatenate, zip(*parts, strict=True)))
 
     def log_forward(self) -> Array:
         """[T, S] log P(y_0..t, Z_t)."""
-        running = np.concatenate([self.forward.shift[at].cumsum() for at in self.spans])
-        return self.forward.predicted + self._emitted + running[:, None]
+        running = np.concatenate([self.ahead.shift[at].cumsum() for at in self.spans])
+        return self.ahead.predicted + self._emitted + running[:, None]
 
     @quietly
     def log_backward(self, markov: bool) -> Array:
         """[T, S] log P(y_t+1.. | Z_t, y_0..t)."""
         without, _, young = self._backward()
-        shifts = [self.forward.shift[at] for at in self.spans]
+        shifts = [self.ahead.shift[at] for at in self.spans]
         rest = np.concatenate([np.append(shift[:0:-1].cumsum()[::-1], 0.0) for shift in shifts])
         if markov:
             return young + rest[:, None]
-        predicted = self.forward.predicted
+        predicted = self.ahead.predicted
         possible = predicted + self._emitted > -np.inf
         return np.where(possible, without - predicted, -np.inf) + rest[:, None]
 
@@ -111,7 +86,7 @@ class Sweep:
         for w, (i, first) in enumerate(zip(hazards.state, hazards.successor, strict=True)):
             to = slice(first, first + hazards.jump.shape[2])
             way = hazards.jump[self.laws[later], w] + after_entry[later, to]
-            pairs[:, i, to] += np.exp(self.forward.leave[later, w, None] + way)
+            pairs[:, i, to] += np.exp(self.ahead.leave[later, w, None] + way)
         if not markov:
             same = np.arange(size)
             pairs[:, same, same] = np.exp(smoothed[steps]) - pairs.sum(2)
@@ -122,7 +97,7 @@ class Sweep:
         """[W, D + 1] the law of window and age at the last of these steps, from the messages."""
         hazards, filtered, laws = self.hazards, self.filtered, self.laws[past][::-1]
         last, ages = hazards.lasting.shape[2] - 1, np.arange(len(laws))
-        since = (self.log_emission[past] - filtered.shift[past, None])[::-1].cumsum(0)
+        since = (self.emitted(past) - filtered.shift[past, None])[::-1].cumsum(0)
         mass = (filtered.entry[past][::-1] + since)[:, hazards.state]
         mass += hazards.lasting[laws, :, np.minimum(ages, last)]
         old = slice(last + 1, None)

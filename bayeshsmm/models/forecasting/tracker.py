@@ -11,8 +11,7 @@ from bayeshsmm.basics import Array, quietly, xr
 from bayeshsmm.data.clocks import following
 from bayeshsmm.data.symbols import label_index
 from bayeshsmm.data.time_index import check_continues
-from bayeshsmm.engine.hazards import MARGIN, Hazards, advance, hazards_of
-from bayeshsmm.engine.tables import build_tables
+from bayeshsmm.engine.hazards import MARGIN, Hazards, PlainPass, advance
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.emission.symbols import words
 from bayeshsmm.models.binding import DataSample, chain_layout, covariate_rows
@@ -208,7 +207,7 @@ class Tracker:
         layout = chain_layout(structure, np.array([1]), [], groups)
         tails = [grid.tail_weights] + [np.full_like(grid.tail_weights, -np.inf)] * (not grid.exact)
         final = grid.mix is not None or not grid.tail_weights.size
-        bounds = [hazards_of(build_tables(chain, tail, layout), layout.state) for tail in tails]
+        bounds = [PlainPass(np.empty(0), chain, tail, layout).hazards for tail in tails]
         return _Tables(bounds, groups, grid.ages, longest, final)
 
     @quietly
