@@ -18,7 +18,7 @@ from bayeshsmm.mle.calculus import around, maximum_near, scales_at
 from bayeshsmm.mle.estimates import Entries, Estimates
 from bayeshsmm.mle.information import Curvature, check_count
 from bayeshsmm.mle.progress import Progress
-from bayeshsmm.mle.run import Run, table_of
+from bayeshsmm.mle.run import Run, columns_of
 from bayeshsmm.models.parameter import Parameter
 
 #: Deterministic variables with more entries than this, such as one by time step, are not reported.
@@ -93,7 +93,7 @@ def fit_mle(
         best.loglik,
         best.converged,
         np.array(best.trace),
-        table_of(runs),
+        columns_of(runs),
         estimates,
         (),
         notes,

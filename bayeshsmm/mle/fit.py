@@ -12,7 +12,7 @@ from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.mle.maximum import Maximum, find_maximum
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
-from bayeshsmm.mle.run import table_of
+from bayeshsmm.mle.run import columns_of
 from bayeshsmm.mle.search import Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.model import check_fixed, holding, read_data, structure_of
@@ -137,7 +137,7 @@ def _result(found: Maximum) -> MLEFit:
         best.loglik,
         bool(best.converged and not problem),
         np.array(best.trace),
-        table_of(runs),
+        columns_of(runs),
         ModelEstimates(model, search.likelihood.sample, best.collapsed),
         tuple(rivals),
         tuple(notes),

@@ -1,6 +1,7 @@
 """What a maximum-likelihood fit returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,6 @@ class MLEFit:
     converged : bool
     trace : ndarray
         The log-likelihood at the winning start and after each of its iterations.
-    starts : DataFrame
-        For each start, its last log-likelihood, its iterations and how it ended.
     rivals : tuple of models
         The other local maxima that were found, the highest first.
     notes : tuple of str
@@ -38,10 +37,15 @@ class MLEFit:
     loglik: float
     converged: bool
     trace: Array
-    starts: pd.DataFrame
+    _starts: Any  #: the columns of `starts`
     at_maximum: Estimates
     rivals: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def starts(self) -> pd.DataFrame:
+        """For each start, its last log-likelihood, its iterations and how it ended."""
+        return pd.DataFrame(self._starts).rename_axis("start")
 
     @property
     def sample(self) -> Any:

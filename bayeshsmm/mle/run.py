@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY
@@ -39,11 +38,8 @@ class Run:
         return "converged" if self.converged else "stopped"
 
 
-def table_of(runs: list[Run]) -> pd.DataFrame:
-    columns = {
-        name: [getattr(run, name) for run in runs] for name in ("loglik", "iterations", "status")
-    }
-    return pd.DataFrame(columns, pd.RangeIndex(len(runs), name="start"))
+def columns_of(runs: list[Run]) -> dict[str, list[Any]]:
+    return {k: [getattr(run, k) for run in runs] for k in ("loglik", "iterations", "status")}
 
 
 def best_of(runs: list[Run]) -> Run:

@@ -1,6 +1,7 @@
 """Data, known states and covariates, arranged once for a structure as the engine wants them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,10 @@ class DataSample:
     #: Observations count only after this many observed ones, so that orders can be compared.
     conditioned: int = 0
 
-    @property
+    @cached_property
     def observed(self) -> Array:
         """[T] whether anything is observed, or the state is known."""
-        seen = ~np.isnan(self.sequences.values).all(1)
+        seen = ~reduce(np.logical_and, np.isnan(self.sequences.values).T)
         return seen if self.known is None else seen | (self.known >= 0)
 
     def part(self, first: int, stop: int) -> "DataSample":

@@ -130,6 +130,7 @@ def _read_fit(tree: xr.DataTree) -> MLEFit:
     sample = sample_from_dataset(tree["sample"].dataset)
     return MLEFit(
         model=model,
+        _starts=fields.pop("starts"),
         at_maximum=ModelEstimates(model, sample, fields.pop("collapsed")),
         rivals=tuple(map(Model.from_dict, json.loads(tree.attrs["rivals"]))),
         **fields,

@@ -68,9 +68,11 @@ class MvNormal(Emission):
         return [(Normal(), {"mu": mu[..., c], "sigma": sigma[..., c]}) for c in range(mu.shape[-1])]
 
     def check_estimable(self, sequences: Sequences) -> None:
+        if self.cov is not None:
+            return
         rows = self.codes(sequences, 0)
         complete = rows[~np.isnan(rows).any(1)]
-        for c, channel in enumerate(self.channels if self.cov is None else ()):
+        for c, channel in enumerate(self.channels):
             if np.isnan(rows[:, c]).all():
                 raise ValueError(f"The column {channel!r} has no values. Drop it.")
             centred = complete[:, : c + 1] - complete[:1, : c + 1]
