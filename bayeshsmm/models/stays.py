@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeshsmm import engine
-from bayeshsmm.basics import Array, Labels, Params
+from bayeshsmm.basics import Array, Labels, Params, quietly
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.engine.grid import check_table_size
 from bayeshsmm.families import NUMPY, Sojourn
@@ -191,6 +191,7 @@ class Stays:
         lengths = np.append(grid.lengths, grid.lengths[-1] + np.arange(1, short + 1))
         return lengths, np.pad(law, [(0, 0), (0, 0), (0, short)])
 
+    @quietly
     def means(self, values: Params) -> Array:
         """[groups, W] the mean of each window's law; inf where the state is absorbing."""
         groups, pieces = self._groups(values), []
