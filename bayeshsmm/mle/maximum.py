@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayeshsmm import engine
+from bayeshsmm.basics import one_draw
 from bayeshsmm.mle import diagnosis, verdict
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run, best_of
 from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
+from bayeshsmm.models.derived import derive
 from bayeshsmm.models.first_state import chooses_start, other_starts, with_its_start
 from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import structure_of
@@ -137,14 +139,19 @@ def _beyond_challenge(found: Maximum) -> bool:
 def _continued(found: Maximum, model: Model) -> Maximum:
     """The best run so far, taken on under another start of the chain."""
     settings = dataclasses.replace(found.search.settings, tol=1e-2)
-    search = Search(model, found.search.likelihood.sample, settings)
-    known = found.best.params
+    sample, known = found.search.likelihood.sample, found.best.params
+    search = Search(model, sample, settings)
+    if "initial" not in known and not model.formulas and structure_of(model).order == 1:
+        limit = derive(structure_of(model), one_draw(known), ["limit_distribution"])
+        known = known | {"initial": limit["limit_distribution"][0].copy()}
     params = {
         k: known[k] if k in known else p.default()
         for k, p in structure_of(model).parameters.items()
     }
-    run = search.continued(params) if settings.plain_em else search.finish(Run(params))
-    return Maximum(search, [run])
+    if settings.plain_em:
+        return Maximum(search, [search.continued(params)])
+    level = (_penalty(model, sample) - found.bic) / 2
+    return Maximum(search, [search.towards(level, params, len(sample.sequences.ends))])
 
 
 def _under_the_best_start(

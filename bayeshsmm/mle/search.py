@@ -151,6 +151,16 @@ class Search:
             objective, run, max_iter=self.settings.max_iter, tol=self.settings.tol, report=report
         )
 
+    def towards(self, level: float, params: Params, gap: float) -> Run:
+        """A run that is only as precise as it takes to tell whether it reaches a log-likelihood,
+        from which it is about `gap` away."""
+        run, tol = Run(params), np.inf
+        objective = Objective(self._fresh(), Pool(self.settings.n_jobs))
+        while (finer := max(gap / 50, self.settings.tol)) < tol / 2:
+            run, tol = finished(objective, run, max_iter=self.settings.max_iter, tol=finer), finer
+            gap = level - run.loglik
+        return run
+
     def runs(
         self,
         numbers: range,
