@@ -13,17 +13,21 @@ The engine follows D lengths and closes the table with a geometric tail. There a
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
+from bayeshsmm.engine import long_tables
+from bayeshsmm.engine.blends import Blend, blend_search
 from bayeshsmm.engine.jit import kernel, routine
-from bayeshsmm.engine.layout import Floats
+from bayeshsmm.engine.layout import Chain, Floats
 from bayeshsmm.engine.logs import NEVER, log_add
+from bayeshsmm.engine.long_tables import ALL_DENSE
 from bayeshsmm.engine.tables import stay_totals
 
-#: The most lengths, over all windows and groups, that a table may hold (about 160 bytes each).
+#: The most lengths, over all windows and groups, that a table may hold (about 80 bytes each).
 MOST_CELLS, _PADDING = 2**25, 32
 #: The factor by which a table grows when the data put weight on its tail.
 GROWTH = 3
@@ -47,6 +51,7 @@ class Limits(NamedTuple):
     at_most: float = math.inf  #: the most lengths
     #: Whether the laws are known to have one mode, so that a bounding tail cannot miss another.
     one_mode: float = True
+    listed: float = 0  #: the lengths that must be evaluated, each for itself
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,26 @@ class Grid:
     exact: bool  #: whether the result holds whatever weight the data put on the tail
     #: If given, `Chain.log_stay` is the log pmf at `lengths` times this matrix.
     mix: Floats | None = None
+    dense: int = ALL_DENSE  #: see `long_tables`
+    blend: Blend | None = None  #: if the laws are those at its nodes
 
     @property
     def ages(self) -> int:
         return len(self.lengths) - self.tail_weights.shape[2]
+
+    def chain(self, log_stay: Floats, log_transition: Floats, log_initial: Floats) -> Chain:
+        tables = (np.array(each, order="C") for each in (log_transition, log_initial))
+        chain = Chain(np.require(log_stay, requirements=["C", "W"]), *tables)
+        return chain._replace(position=self.blend.position) if self.blend else chain
+
+    def condensed(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The lengths at which the laws were evaluated, and weights on the table moved to them."""
+        if self.dense == ALL_DENSE:
+            return self.lengths[: weights.shape[2]], weights
+        lengths = long_tables.few_lengths(self.lengths, self.ages, self.dense)
+        return lengths, long_tables.few_weights(
+            np.ascontiguousarray(weights), self.ages, self.dense
+        )
 
 
 def geometric_grid(windows: int) -> Grid:
@@ -217,50 +238,79 @@ def verified(table: Floats, weights: Floats, limits: Limits) -> tuple[Floats, Fl
     return _first(table, ages + needed), _first(weights, needed)
 
 
+#: What `grid_search` calls. A graph has its own links to them.
+KERNELS = SimpleNamespace(
+    probes_for=probes_for,
+    propose_grid=propose_grid,
+    verified=verified,
+    first_dense=long_tables.first_dense,
+    few_lengths=long_tables.few_lengths,
+    whole_table=long_tables.whole_table,
+)
+
+
 def grid_search(
-    log_pmf: Callable[..., Floats],
-    probes_for: Any = probes_for,
-    propose_grid: Any = propose_grid,
-    verified: Any = verified,
-) -> Callable[..., tuple[Floats, Floats, Floats]]:
-    """A function from `Limits` and the laws' parameters to lengths, their table and tail weights.
+    log_pmf: Callable[..., Floats], kernels: SimpleNamespace = KERNELS
+) -> Callable[..., tuple[Floats, Floats, Floats, int]]:
+    """A function from `Limits` and the laws' parameters to lengths, their table, tail weights and
+    the dense pieces. `log_pmf(lengths, params)` is [G, W, lengths]."""
+    probes_for, propose_grid, verified = kernels.probes_for, kernels.propose_grid, kernels.verified
+    first_dense, few_lengths, whole_table = (
+        kernels.first_dense,
+        kernels.few_lengths,
+        kernels.whole_table,
+    )
 
-    `log_pmf(lengths, params)` is [G, W, lengths]. A graph passes its own links to the kernels.
-    """
-
-    def search(limits: Limits, params: Any) -> tuple[Floats, Floats, Floats]:
+    def search(limits: Limits, params: Any) -> tuple[Floats, Floats, Floats, int]:
         probes, at_least = probes_for(limits), int(limits.at_least)
         probed = log_pmf(probes, params)
         while True:
             lengths, weights = propose_grid(probed, probes, limits, at_least)
-            table, at_least = log_pmf(lengths, params), 2 * (len(lengths) - weights.shape[2])
+            ages, dense = len(lengths) - weights.shape[2], 0
+            needed = first_dense(ages, limits.listed) if limits.one_mode else ALL_DENSE
+            while dense != needed:
+                dense = needed
+                table = log_pmf(lengths if dense < 0 else few_lengths(lengths, ages, dense), params)
+                if dense > 0:
+                    table, needed = whole_table(table, ages, dense)
             if weights.shape[2] == 0 or (weights.shape[2] == 1 and limits.one_mode):
-                return lengths, table, weights
-            table, weights = verified(table, weights, limits)
+                return lengths, table, weights, dense
+            (table, weights), at_least = verified(table, weights, limits), 2 * ages
             if weights.shape[2]:
-                return lengths[: table.shape[2]], table, weights
+                return lengths[: table.shape[2]], table, weights, dense
 
     return search
 
 
-def choose_grid(log_pmf: Callable[[Floats], Floats], limits: Limits) -> tuple[Floats, Grid]:
-    """The table of the laws whose log pmfs, [G, W, lengths], the function gives, and its grid."""
-    search = grid_search(lambda lengths, _: np.array(log_pmf(lengths), order="C"))
-    lengths, table, weights = search(Limits(*map(float, limits)), None)
+def choose_grid(
+    log_pmf: Callable[..., Floats], limits: Limits, linked: Floats | None = None
+) -> tuple[Floats, Grid]:
+    """The table of the laws whose log pmfs, [G, W, lengths], the function gives, and its grid.
+
+    Given the `linked` parameters that vary, it takes some in their place as a second argument.
+    """
+
+    def table_at(lengths: Floats, nodes: tuple[Floats, ...]) -> Floats:
+        return np.array(log_pmf(lengths, *nodes), order="C")
+
+    limits, blend = Limits(*map(float, limits)), None
+    if linked is not None:
+        blend = blend_search(table_at)(np.array(linked, order="C"), probes_for(limits), ())
+    lengths, table, weights, dense = grid_search(table_at)(limits, (blend.nodes,) if blend else ())
     if not weights.shape[2]:
         check_table_size(len(table), table.shape[1], int(lengths[0]))
         raise TableTooLong("These stays are far longer than the data.")
-    return table, Grid(lengths, weights, exact=weights.shape[2] > 1)
+    blend = blend if blend and blend.pieces else None
+    return table, Grid(lengths, weights, weights.shape[2] > 1, dense=dense, blend=blend)
 
 
 def check_table_size(groups: int, windows: int, ages: int) -> None:
     """Refuse a table of stays that is past the limit, before anything is allocated."""
     cells = groups * windows * (ages + _PADDING)
     if cells > MOST_CELLS:
-        rows = f" at each of {groups:,} distinct covariate rows" if groups > 1 else ""
-        remedy = ", or round the covariates" if groups > 1 else ""
+        rows = f" at each of {groups:,} values of their parameters" if groups > 1 else ""
         raise TableTooLong(
             f"Following stays of up to {ages:,} steps in {windows:,} laws{rows} would need about "
-            f"{cells * 160 / 2**30:,.1f} GiB; the limit is {MOST_CELLS:,} table entries. Use a "
-            f"coarser time step or a law with a lighter tail{remedy}."
+            f"{cells * 80 / 2**30:,.1f} GiB; the limit is {MOST_CELLS:,} table entries. Use a "
+            "coarser time step, or a parametric law with a lighter tail."
         )

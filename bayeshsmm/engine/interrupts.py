@@ -20,16 +20,33 @@ def _set_python_handler(handler: Any) -> None:
     _sigaction(int(signal.SIGINT), action, None)
 
 
-def uninterrupted[R](function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
-    """Call a function, and only then handle a Ctrl-C that came in the meantime."""
+def _watched[R](function: Callable[[], R], at_once: bool) -> R:
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        return function(*args, **kwargs)
-    received: list[Any] = []
-    _set_python_handler(lambda *event: received.append(event))
+        return function()
+    pending: list[Any] = []
+
+    def receive(*event: Any) -> None:
+        pending.append(event)
+        if at_once:
+            handler(*event)
+            pending.pop()
+
+    _set_python_handler(receive)
     try:
-        return function(*args, **kwargs)
+        result = function()
     finally:
         _set_python_handler(handler)
-        if received:
-            handler(*received[0])
+    if pending:
+        handler(*pending[0])
+    return result
+
+
+def uninterrupted[R](function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+    """Call a function, and only then handle a Ctrl-C that came in the meantime."""
+    return _watched(lambda: function(*args, **kwargs), at_once=False)
+
+
+def surely_interrupted[R](function: Callable[..., R], *args: Any) -> R:
+    """Call a function, and repeat a Ctrl-C that it swallowed, as LLVM's finalisers do."""
+    return _watched(lambda: function(*args), at_once=True)

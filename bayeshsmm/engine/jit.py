@@ -1,29 +1,48 @@
 """How kernels are compiled, cached, called and linked. All use of Numba's internals is here."""
 
 import contextlib
+import gc
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 from llvmlite import binding
 from numba import config, njit, typeof, types
 from numba.core import cgutils
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
-from bayeshsmm.engine.interrupts import uninterrupted
+from bayeshsmm.engine.interrupts import surely_interrupted, uninterrupted
+from bayeshsmm.engine.references import as_passed
 
 SOURCE_KEY = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:12]
+#: Numba's passes for array expressions and closures, which no kernel has.
+_NEEDLESS = {"nopython_rewrites", "inline_closure_likes", "inline_overloads", "literal_unroll"}
 
 
 class _Kernel(CPUDispatcher):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.overloads and len(args) == self.py_func.__code__.co_argcount:
-            self.compile(tuple(map(typeof, args)))  # slow, and safe to interrupt
+            surely_interrupted(self.compile, tuple(map(typeof, args)))  # slow, and safe to stop
         return uninterrupted(super().__call__, *args, **kwargs)
+
+    def compile(self, signature: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()  # it would find little, and take a tenth of the time
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(as_passed, args)), kws)
 
 
 def interruptible(compiled: Any) -> None:
@@ -38,7 +57,66 @@ def _disabled(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-def _compiler(cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+class _KernelCode(JITCodeLibrary):
+    """Optimised once, with all that it calls. Numba's own way takes three rounds."""
+
+    vectorise = False
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = {"opt": 2, "loop_vectorize": self.vectorise}
+        passes, builder = self._codegen._module_pass_manager(**options)
+        passes.run(self._final_module, builder)
+
+
+class _SummingCode(_KernelCode):
+    vectorise = True
+
+
+class _PartCode(_KernelCode):
+    """Kept for the kernels that call it, and never turned into machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.blocks and function.name.startswith("_ZN9bayeshsmm"):
+                inlined = "alwaysinline" in function.attributes
+                function.attributes.add("alwaysinline" if inlined else "noinline")
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+def _pipeline(code: type[JITCodeLibrary]) -> type[Compiler]:
+    class Pipeline(Compiler):
+        def compile_extra(self, function: Any) -> Any:
+            self.state.library = code(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+        def define_pipelines(self) -> Any:
+            (steps,) = super().define_pipelines()
+            steps.passes = [each for each in steps.passes if each[0].name() not in _NEEDLESS]
+            steps.finalize()
+            return [steps]
+
+    return Pipeline
+
+
+def _compiler(code: type[JITCodeLibrary], **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    called = code is not _PartCode
+    options |= {"no_cpython_wrapper": not called, "pipeline_class": _pipeline(code)}
+
     def decorate(function: Callable[..., Any]) -> Any:
         if config.DISABLE_JIT:
             return _disabled
@@ -46,7 +124,7 @@ def _compiler(cache: bool = False, **options: Any) -> Callable[[Callable[..., An
         function.__qualname__ += f"_{SOURCE_KEY}"
         compiled = njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True, **options)(function)
         interruptible(compiled)
-        if cache:
+        if called:
             with contextlib.suppress(RuntimeError):  # no folder is writable
                 compiled.enable_caching()
         return compiled
@@ -55,17 +133,15 @@ def _compiler(cache: bool = False, **options: Any) -> Callable[[Callable[..., An
 
 
 #: A function that Python may call. Division by zero gives inf, so it never raises.
-kernel = _compiler(cache=True)
+kernel = _compiler(_KernelCode)
 #: A kernel whose sums may be reordered, and so vectorised.
-summing_kernel = _compiler(cache=True, fastmath={"reassoc", "contract"})
-#: A function that only kernels call.
-routine = _compiler(no_cpython_wrapper=True)
-#: A routine that mostly calls others. Pasting it in spares LLVM a round of optimising them.
-pasted = _compiler(inline="always")
+summing_kernel = _compiler(_SummingCode, fastmath={"reassoc", "contract"})
+#: A function that only kernels call. It is not inlined.
+routine = _compiler(_PartCode)
 #: A routine that allocates nothing, and so is spared the counting of references.
-loop = _compiler(no_cpython_wrapper=True, _nrt=False)
+loop = _compiler(_PartCode, _nrt=False)
 #: A few operations in an inner loop.
-inline = _compiler(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+inline = _compiler(_PartCode, _nrt=False, forceinline=True)
 
 
 def check_position(context: Any, builder: Any, position: Any, size: Any) -> None:
@@ -101,3 +177,15 @@ def linked(kernel: Any, *example: Any) -> Any:
         return returned(types.StarArgTuple.from_types(arguments)), generate
 
     return call
+
+
+def composed(function: Any, calls: dict[Any, tuple[Any, ...]], *helpers: Any) -> Any:
+    """A kernel from a Python function that calls kernels, with these examples of their arguments,
+    and plain `helpers`."""
+    names = {each.__name__: linked(each, *example) for each, example in calls.items()}
+    names |= {each.__name__: routine(_copy(each, {})) for each in helpers}
+    return kernel(_copy(function, names))
+
+
+def _copy(function: Any, names: dict[str, Any]) -> Any:
+    return FunctionType(function.__code__, function.__globals__ | names)

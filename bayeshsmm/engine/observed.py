@@ -1,25 +1,19 @@
 """The likelihood and score of a fully observed chain, from counts of its stays."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 from numba.typed import Dict
 
-from bayeshsmm.engine.jit import kernel
-from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
+from bayeshsmm.engine.jit import composed, kernel
+from bayeshsmm.engine.laws import ENDS, LASTS, Counts, Tables, count, first_part, law_of, log_at
+from bayeshsmm.engine.layout import CENSORED, Chain, Floats, Ints, Layout, among, group_at
 from bayeshsmm.engine.logs import NEVER, log_add, share
 from bayeshsmm.engine.pullback import Score, pull_back
-from bayeshsmm.engine.tables import (
-    AGE,
-    ENDS,
-    LASTS,
-    TAIL,
-    Counts,
-    build_tables,
-    group_at,
-    log_law_at,
-)
+from bayeshsmm.engine.references import refer
+from bayeshsmm.engine.results import no_counts
+from bayeshsmm.engine.tables import build_tables, chosen_by
 
 _KIND = types.UniTuple(types.int64, 5)
 
@@ -73,31 +67,67 @@ def counted_stays(
 
 
 @kernel
+def _count_stays(
+    chain: Chain, layout: Layout, tables: Tables, counted: StayCounts, counts: Counts, moves: Floats
+) -> Floats:
+    """The log probability of each kind of stay. `moves` takes the counts of the transitions."""
+    chain, layout, tables, counts = refer(chain), refer(layout), refer(tables), refer(counts)
+    laws, (G, S, A), terms = tables.laws, moves.shape, np.full(len(counted.count), NEVER)
+    first_window = np.searchsorted(layout.state, np.arange(S + 1))
+    for r in range(len(terms)):
+        i, age, following, f = (
+            counted.state[r],
+            counted.length[r] - 1,
+            counted.following[r],
+            -1 - counted.law[r],
+        )
+        g = layout.opening_group[f] if f >= 0 else counted.law[r]
+        for counting in range(2):  # the total first, then each window's share of it
+            for w in range(first_window[i], first_window[i + 1]):
+                law, part, jump = law_of(laws, g, w), ENDS if following >= 0 else LASTS, -1
+                choice, term = chosen_by(chain, layout, laws, g, w)
+                if f >= 0:
+                    part = LASTS if layout.start == CENSORED else part + first_part(tables, law)
+                    choice, term = -1, tables.log_opening[f, w]
+                if following >= 0 and layout.target[w] < 0:
+                    a = following - i * A % S
+                    jump = (among(G, counted.entered[r]) * S + i) * A + a
+                    term += chain.log_transition.flat[jump] if 0 <= a < A else NEVER
+                elif following >= 0 and following != layout.target[w]:
+                    continue
+                term += log_at(laws, law, part, age)
+                if not counting:
+                    terms[r] = log_add(terms[r], term)
+                elif term > NEVER:
+                    number = counted.count[r] * share(term, terms[r])
+                    count(laws, counts, law, part, age, number)
+                    if f >= 0:
+                        counts.opening[f, w] += number
+                    if max(choice, jump) >= 0:
+                        moves.flat[max(choice, jump)] += number
+    return terms
+
+
 def score_of_stays(
     chain: Chain, tail_weights: Floats, layout: Layout, counted: StayCounts
 ) -> tuple[Floats, Score]:
     """The log probability of each kind of stay, and the score of their weighted sum."""
-    tables = build_tables(chain, tail_weights, layout)
-    log_law, D, G = tables.log_law, tables.ages, len(tables.log_jump)
-    counts = Counts(np.zeros(log_law.shape), np.zeros(tables.log_jump.shape))
-    terms, tail = np.full(len(counted.count), NEVER), log_law.shape[3] - TAIL
-    for r in range(len(terms)):
-        law = counted.law[r] if counted.law[r] >= 0 else G - 1 - counted.law[r]
-        i, age, following = counted.state[r], counted.length[r] - 1, counted.following[r]
-        part = LASTS if following < 0 else ENDS
-        for counting in range(2):  # the total first, then each window's share of it
-            for w in range(tables.first_window[i], tables.first_window[i + 1]):
-                term, a = log_law_at(log_law, D, part, law, w, age), following - tables.successor[w]
-                if following >= 0:
-                    if not 0 <= a < tables.log_jump.shape[2]:
-                        continue
-                    term += tables.log_jump[counted.entered[r], w, a]
-                if not counting:
-                    terms[r] = log_add(terms[r], term)
-                    continue
-                number = counted.count[r] * share(term, terms[r])
-                counts.law[part, law, w, AGE + min(age, D)] += number
-                counts.law[LASTS, law, w, tail + 1] += number * max(age - D, 0)
-                if following >= 0:
-                    counts.jump[counted.entered[r], w, a] += number
-    return terms, pull_back(chain, tail_weights, layout, tables, counts)
+    tables, moves = build_tables(chain, tail_weights, layout), np.zeros(chain.log_transition.shape)
+    counts = no_counts(tables)
+    terms = _count_stays(chain, layout, tables, counted, counts, moves)
+    score = pull_back(chain, tail_weights, layout, tables, counts)
+    np.add(score.gradient.log_transition, moves, score.gradient.log_transition)
+    return terms, score
+
+
+def compiled_score_of_stays(
+    chain: Chain, weights: Floats, layout: Layout, counted: StayCounts
+) -> Any:
+    """`score_of_stays` as a kernel, for arguments like these."""
+    tables = build_tables(chain, weights, layout)
+    calls = {
+        build_tables: (chain, weights, layout),
+        _count_stays: (chain, layout, tables, counted, no_counts(tables), weights),
+        pull_back: (chain, weights, layout, tables, no_counts(tables)),
+    }
+    return composed(score_of_stays, calls, no_counts)

@@ -5,19 +5,12 @@ import math
 import numpy as np
 
 from bayeshsmm.engine.jit import inline, kernel, loop
-from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout
+from bayeshsmm.engine.laws import ENDS, Tables, first_part, law_of, log_at, tail_rates
+from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout, among, group_at, span_of
 from bayeshsmm.engine.logs import NEVER, cleaned, share
-from bayeshsmm.engine.passes import Filtered
-from bayeshsmm.engine.tables import (
-    AGE,
-    ENDS,
-    LASTS,
-    build_tables,
-    group_at,
-    law_of_start,
-    log_law_at,
-    tail_rates,
-)
+from bayeshsmm.engine.references import refer
+from bayeshsmm.engine.results import Filtered
+from bayeshsmm.engine.tables import build_tables
 
 
 @inline
@@ -33,33 +26,40 @@ def _pick(probabilities: Floats, first: int, stop: int, uniform: float) -> int:
 
 
 @kernel
-def simulate(chain: Chain, tail_weights: Floats, layout: Layout, rng: np.random.Generator) -> Ints:
-    """A path [T] of the chain for each sequence of the layout, whose `row` is not read."""
-    tables = build_tables(chain, tail_weights, layout)
-    log_law, D, W = tables.log_law, tables.ages, len(layout.state)
-    jump, chosen = np.exp(tables.log_jump), np.exp(log_law[LASTS, :, :, AGE].copy())
-    path, begin = np.empty(layout.ends[-1], np.int64), 0
+def _simulate(tables: Tables, layout: Layout, rng: np.random.Generator) -> Ints:
+    tables = refer(tables)
+    laws, jump, W = tables.laws, np.exp(tables.log_jump), len(layout.state)
+    path, opening = np.empty(layout.ends[-1], np.int64), np.empty(W)
     for n in range(len(layout.ends)):
-        T, t, w = layout.ends[n] - begin, 0, 0
+        (begin, T), t = span_of(layout.ends, n), 0
+        for w in range(W):
+            law = law_of(laws, group_at(layout.group, begin), w)
+            whole = log_at(laws, law, first_part(tables, law) + 1, 0)
+            opening[w] = math.exp(tables.log_opening[layout.opening[n], w] + whole)
+        w = _pick(opening, 0, W, rng.random()) if W > 1 else 0
         while t < T:
-            law, first, stop = law_of_start(layout, tables, n, begin, t), 0, W
+            g, length = group_at(layout.group, begin + t), 1
             if t:
-                i = tables.successor[w] + _pick(jump[law, w], 0, jump.shape[2], rng.random())
-                first, stop = tables.first_window[i], tables.first_window[i + 1]
-            w = first if stop - first == 1 else _pick(chosen[law], first, stop, rng.random())
-            length = 1
-            if log_law[LASTS, law, w, AGE + 1] > NEVER:
-                level = log_law[LASTS, law, w, AGE] - rng.standard_exponential()
-                while length <= min(D, T - t) and log_law[LASTS, law, w, AGE + length] > level:
+                ways = jump[among(len(jump), g), w]
+                w = tables.successor[w] + _pick(ways, 0, len(ways), rng.random())
+            law = law_of(laws, g, w)
+            lasts = (ENDS if t else first_part(tables, law)) + 1
+            if log_at(laws, law, lasts, 1) > NEVER:
+                level = log_at(laws, law, lasts, 0) - rng.standard_exponential()
+                while length <= min(laws.ages, T - t) and log_at(laws, law, lasts, length) > level:
                     length += 1
-                if length > D:
-                    room = log_law[LASTS, law, w, AGE + D] - level
-                    length += int(min(T, room / abs(tail_rates(log_law, law, w)[1])))
+                if length > laws.ages:
+                    room = log_at(laws, law, lasts, laws.ages) - level
+                    length += int(min(T, room / abs(tail_rates(laws, law, w)[1])))
             for step in range(t, min(t + length, T)):
                 path[begin + step] = layout.state[w]
             t += length
-        begin += T
     return path
+
+
+def simulate(chain: Chain, tail_weights: Floats, layout: Layout, rng: np.random.Generator) -> Ints:
+    """A path [T] of the chain for each sequence of the layout, whose `row` is not read."""
+    return _simulate(build_tables(chain, tail_weights, layout), layout, rng)
 
 
 @loop
@@ -68,18 +68,17 @@ def _draw_stay(
 ) -> tuple[int, int]:
     """The window and start of a stay whose last step is `end`, among those of log mass `whole`."""
     log_emission, layout, tables, messages, emitted = given
-    begin = layout.ends[n - 1] if n else 0
-    part = LASTS if begin + end == layout.ends[n] - 1 else ENDS
-    choice = (windows[0], 0)
+    (begin, T), choice = span_of(layout.ends, n), (windows[0], 0)
     for w in range(*windows):
         emitted[w] = 0.0
     for a in range(end, -1, -1):
-        law, u = law_of_start(layout, tables, n, begin, a), layout.row[begin + a]
+        g, u = group_at(layout.group, begin + a), layout.row[begin + a]
         for w in range(*windows):
-            i = layout.state[w]
-            emitted[w] += cleaned(log_emission[i, u]) - messages.shift[begin + a]
-            stay = log_law_at(tables.log_law, tables.ages, part, law, w, end - a)
-            probability = share(messages.entry[begin + a, i] + emitted[w] + stay, whole)
+            law = law_of(tables.laws, g, w)
+            part = (ENDS if a else first_part(tables, law)) + (end == T - 1)
+            emitted[w] += cleaned(log_emission[layout.state[w], u]) - messages.shift[begin + a]
+            stay = log_at(tables.laws, law, part, end - a)
+            probability = share(messages.entry[begin + a, w] + emitted[w] + stay, whole)
             if probability > 0.0:
                 choice, uniform = (w, a), uniform - probability
                 if uniform < 0.0:
@@ -88,6 +87,38 @@ def _draw_stay(
 
 
 @kernel
+def _sample_paths(
+    log_emission: Floats,
+    layout: Layout,
+    tables: Tables,
+    messages: Filtered,
+    draws: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    G, W, A = tables.log_jump.shape
+    given = log_emission, refer(layout), refer(tables), refer(messages), np.empty(W)
+    paths, leaving = np.zeros((draws, len(layout.row)), np.int32), np.empty(W)
+    for draw in range(draws):
+        for n in range(len(layout.ends)):
+            begin, T = span_of(layout.ends, n)
+            end, windows, whole = T - 1, (0, W), 0.0
+            while end >= 0:
+                entered, start = _draw_stay(given, n, end, windows, whole, rng.random())
+                for t in range(begin + start, begin + end + 1):
+                    paths[draw, t] = layout.state[entered]
+                if start == 0:
+                    break
+                g, end = among(G, group_at(layout.group, begin + start)), start - 1
+                for w in range(W):
+                    a, leaving[w] = entered - tables.successor[w], 0.0
+                    if 0 <= a < A:
+                        way = messages.leave[begin + end, w] + tables.log_jump[g, w, a]
+                        leaving[w] = math.exp(way - messages.entry[begin + start, entered])
+                w = _pick(leaving, 0, W, rng.random())
+                windows, whole = (w, w + 1), messages.leave[begin + end, w]
+    return paths
+
+
 def sample_paths(
     log_emission: Floats,
     chain: Chain,
@@ -99,29 +130,7 @@ def sample_paths(
 ) -> np.ndarray:
     """[draws, T] exact draws of the path given the data, from the messages of `filtering`."""
     tables = build_tables(chain, tail_weights, layout)
-    W, A = tables.log_jump.shape[1:]
-    paths = np.zeros((draws, len(layout.row)), np.int32)
-    given, leaving = (log_emission, layout, tables, messages, np.empty(W)), np.empty(W)
-    for draw in range(draws):
-        for n in range(len(layout.ends)):
-            begin = layout.ends[n - 1] if n else 0
-            end, windows, whole = layout.ends[n] - begin - 1, (0, W), 0.0
-            while end >= 0:
-                w, start = _draw_stay(given, n, end, windows, whole, rng.random())
-                i = layout.state[w]
-                for t in range(begin + start, begin + end + 1):
-                    paths[draw, t] = i
-                if start == 0:
-                    break
-                g, end = group_at(layout.group, begin + start), start - 1
-                for w in range(W):
-                    a, leaving[w] = i - tables.successor[w], 0.0
-                    if 0 <= a < A:
-                        way = messages.leave[begin + end, w] + tables.log_jump[g, w, a]
-                        leaving[w] = math.exp(way - messages.entry[begin + start, i])
-                w = _pick(leaving, 0, W, rng.random())
-                windows, whole = (w, w + 1), messages.leave[begin + end, w]
-    return paths
+    return _sample_paths(log_emission, layout, tables, messages, draws, rng)
 
 
 @kernel

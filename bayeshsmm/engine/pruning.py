@@ -15,64 +15,56 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine.jit import kernel
+from bayeshsmm.engine.laws import AGE, ENDS, LASTS, Laws
 from bayeshsmm.engine.layout import Floats
-from bayeshsmm.engine.logs import NEVER
-from bayeshsmm.engine.simd import LANES
-from bayeshsmm.engine.tables import AGE, ENDS, LASTS, Tables, tail_rates
-
-#: A start is dropped once it can never make up more than this share of the likelihood.
-NEGLIGIBLE = 1e-17
+from bayeshsmm.engine.logs import MARGIN, NEVER
+from bayeshsmm.engine.simd import get, put
 
 
 class Bounds(NamedTuple):
-    """Logs of the factors by which masses are compared."""
+    """Logs of the factors by which masses are compared, for the ages up to D."""
 
     at_most: Floats  #: [W, age] envelope
     at_least: Floats  #: [W, age] envelope / slack
-    opening: Floats  #: [F, W] the further factor of a first stay
+    highest: Floats  #: [W, 2, age] no group's ENDS or LASTS is above it from the age on
+    #: [W] the further factor of a stay that ends by LASTS, as a first or last one may
+    censored: Floats
     tail: Floats  #: [W] the factor of the mass in the tail
 
 
 @kernel
-def pruning_bounds(tables: Tables) -> Bounds:
-    log_law, G = tables.log_law, tables.log_jump.shape[0]
-    F, W, last = log_law.shape[1] - G, log_law.shape[2], tables.chunks * LANES
-    at_most, at_least = np.zeros((W, last + 1)), np.full((W, last + 1), NEVER)
-    opening, tail = np.full((F, W), np.inf), np.full(W, np.inf)
+def pruning_bounds(laws: Laws) -> Bounds:
+    (G, W), R, D, width = laws.endless.shape, laws.per_window, laws.ages, laws.log.shape[2]
+    at_most, at_least, highest = np.zeros((W, D + 1)), np.zeros((W, D + 1)), np.zeros((W, 2, D + 1))
+    censored, tail = np.zeros(W), np.zeros(W)
+    between_nodes = MARGIN if laws.position.shape[2] else 0.0
     for w in range(W):
-        high, low = np.full(last + 2, NEVER), np.full(last + 1, np.inf)
-        most_ending, least_ending, going_on, reaching = NEVER, 0.0, NEVER, NEVER
+        endless, own = 0, w * (D + 1)
         for g in range(G):
-            ending, staying = tail_rates(log_law, g, w)
-            most_ending, least_ending = max(most_ending, ending), min(least_ending, ending)
-            going_on = max(going_on, staying)
-            reaching = max(reaching, log_law[LASTS, g, w, AGE + last])
-            for k in range(last + 1):
-                high[k] = max(high[k], log_law[ENDS, g, w, AGE + k])
-                low[k] = min(low[k], log_law[ENDS, g, w, AGE + k])
-        if least_ending == NEVER:
-            continue  # a stay that never ends has no pmf to compare
-        # In the tail a stay takes the rates of the current group, whatever its own.
-        for k in range(last, tables.ages - 1, -1):
-            high[k] = max(high[k], reaching + most_ending)
-            low[k] += least_ending - most_ending
-        high[last + 1] = high[last] + going_on
-        ratio, slack = going_on, 0.0
-        for k in range(last, -1, -1):
-            high[k] = max(high[k], high[k + 1])
-            if high[k] > NEVER:
-                ratio, slack = max(ratio, high[k + 1] - high[k]), max(slack, high[k] - low[k])
-            at_most[w, k], at_least[w, k] = ratio, -slack
+            endless += laws.endless[g, w]
+        for k in range(D + 1 if 0 < endless < G else 0):
+            put(at_least, own + k, NEVER)
+        if endless:  # stays that never end are alike, and have no pmf to compare with others
+            continue
+        high, ratio, slack, censored[w] = NEVER, laws.tail[w, 1], 0.0, NEVER
+        for k in range(D, -1, -1):
+            later, ends, lasts, low = high, NEVER, NEVER, np.inf
+            for at in range(w * R * 3 * width + AGE + k, (w + 1) * R * 3 * width, 3 * width):
+                ends, low = max(ends, get(laws.log, at)), min(low, get(laws.log, at))
+                lasts = max(lasts, get(laws.log, at + width))
+            put(highest, 2 * own + LASTS * (D + 1) + k, lasts + between_nodes)
+            high = max(high, ends)
+            put(highest, 2 * own + ENDS * (D + 1) + k, high + between_nodes)
+            if high > NEVER:
+                ratio, slack = max(ratio, later - high), max(slack, high - low)
+                censored[w] = max(censored[w], lasts - high)
+            put(at_most, own + k, ratio)
+            put(at_least, own + k, -slack - between_nodes)
         envelope = 0.0
-        for k in range(last + 1):
-            at_most[w, k], envelope = envelope, envelope + at_most[w, k]
-            at_least[w, k] += at_most[w, k]
-        if high[last] > NEVER:
-            tail[w] = most_ending - high[last] + at_most[w, last]
-        for f in range(F):
-            factor = NEVER
-            for k in range(last + 1):
-                if log_law[ENDS, G + f, w, AGE + k] > NEVER:
-                    factor = max(factor, log_law[ENDS, G + f, w, AGE + k] - high[k])
-            opening[f, w] = factor + most_ending - least_ending
-    return Bounds(at_most, at_least, opening, tail)
+        for k in range(own, own + D + 1):
+            put(at_least, k, get(at_least, k) + envelope)
+            envelope, ratio = envelope + get(at_most, k), envelope
+            put(at_most, k, ratio)
+        reaching = highest[w, ENDS, D] - between_nodes
+        tail[w] = laws.tail[w, 0] - reaching + at_most[w, D] if reaching > NEVER else np.inf
+    return Bounds(at_most, at_least, highest, censored, tail)

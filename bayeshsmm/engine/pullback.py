@@ -5,157 +5,139 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine import simd
-from bayeshsmm.engine.jit import loop, pasted, routine
-from bayeshsmm.engine.layout import CENSORED, STATIONARY, Chain, Floats, Layout
-from bayeshsmm.engine.logs import NEVER, cleaned, log_add, share
-from bayeshsmm.engine.simd import LANES, get, lane, load, load_up_to, put, total
+from bayeshsmm.engine.jit import kernel, loop, routine
+from bayeshsmm.engine.laws import AGE, ENDS, LASTS, REMAINS, Counts, Tables, count, law_of, log_at
+from bayeshsmm.engine.layout import STATIONARY, Chain, Floats, Layout, among
+from bayeshsmm.engine.logs import cleaned, log_add, share
+from bayeshsmm.engine.references import refer
+from bayeshsmm.engine.simd import LANES, get, lane, load, put, splat, total
 from bayeshsmm.engine.stationary import pull_stationary
-from bayeshsmm.engine.tables import (
-    AGE,
-    ENDS,
-    LASTS,
-    TAIL,
-    Counts,
-    Tables,
-    is_absorbing,
-    is_under_way,
-    stay_totals,
-)
+from bayeshsmm.engine.tables import chosen_by, jump_by, stay_totals
 
 
 class Score(NamedTuple):
-    gradient: Chain  #: of the log-likelihood; for a vector start, the last two are plain counts
-    stays: Floats  #: [G, W] the expected number of stays, censored ones included
+    #: Of the log-likelihood. For a vector start, the transitions' and the initial law's are plain
+    #: counts. Past the listed lengths, that of the stays is right for any smooth change of a law.
+    gradient: Chain
+    stays: Floats  #: [R, W] the expected number of stays, censored ones included
     in_tail: float  #: the expected number of stays seen to outlast the table
 
 
 @loop
-def _fold_tail(counts: Floats, law: int, g: int, w: int, D: int, on_rates: Floats) -> float:
-    """Move counts past age D to survival at D and to the tail's two rates; return them."""
-    tail, reached = counts.shape[3] - TAIL, 0.0
-    for k in range(AGE + D, counts.shape[3]):
-        ended = counts[ENDS, law, w, k]
-        both = ended + counts[LASTS, law, w, k]
-        on_rates[g, w, 0] += ended
-        on_rates[g, w, 1] += both * (k - AGE - D if k < tail else k - tail)
-        if k < tail:
-            reached += both
-    counts[LASTS, law, w, AGE + D] = reached
-    return reached
+def _sum(counts: Floats, first: int, size: int) -> float:
+    sums = splat(0.0)
+    for k in range(0, size, LANES):
+        sums = sums + simd.load_up_to(counts, first + k, size - k, 0.0)
+    return total(sums)
 
 
 @loop
-def _count_stays(counts: Floats, law: int, w: int, D: int) -> float:
-    number = counts[LASTS, law, w, AGE + D]
-    for k in range(AGE, AGE + D):
-        number += counts[ENDS, law, w, k] + counts[LASTS, law, w, k]
-    return number
-
-
-@loop
-def _complete_censored(log_law: Floats, counts: Floats, law: int, w: int, D: int) -> None:
-    """Share each censored stay among the lengths that it could have had."""
-    _, R, W, L = log_law.shape
-    open_stays, ends = 0.0, (law * W + w) * L + AGE
+def _share_out(log: Floats, counts: Floats, spare: Floats, at: int, D: int) -> None:
+    """Share each count on the part at `at` among the terms of the part before, which it sums."""
+    terms, still_open = at - log.shape[2], 0.0
     for k in range(0, D, LANES):
-        lasts = ends + R * W * L + k
-        if open_stays == 0.0 and total(load(counts, lasts) * load(counts, lasts)) == 0.0:
+        if abs(still_open) < 1e-200 and total(load(counts, at + k) * load(counts, at + k)) == 0.0:
             continue
-        hazard = simd.exp(load(log_law, ends + k) - load(log_law, lasts))
-        going_on = simd.exp(load(log_law, lasts + 1) - load(log_law, lasts))
-        for i in range(min(LANES, D - k)):
-            open_stays += get(counts, lasts + i)
-            put(counts, lasts + i, 0.0)
-            put(counts, ends + k + i, get(counts, ends + k + i) + open_stays * lane(hazard, i))
-            open_stays *= lane(going_on, i)
-    counts[LASTS, law, w, AGE + D] += open_stays
-
-
-@pasted
-def _pull_openings(
-    chain: Chain, layout: Layout, tables: Tables, counts: Floats, on_rates: Floats, gradient: Chain
-) -> None:
-    G, W = chain.log_stay.shape[:2]
-    D, log_law, state = tables.ages, tables.log_law, layout.state
-    stationary = layout.start == STATIONARY
-    for f in range(len(layout.opening_group)):
-        g, law = layout.opening_group[f], G + f
-        starts = np.zeros(chain.log_initial.shape[1])
-        for w in range(W):
-            starts[state[w]] += _count_stays(counts, law, w, D)
-        on_visits = np.zeros(len(starts))
-        for w in range(W):
-            i, under_way = state[w], is_under_way(chain, layout, g, w)
-            if under_way:
-                # The division by a mean time acts as a negative count on the whole law.
-                number = starts.sum() if stationary else starts[i]
-                whole = 0.0 if stationary else chain.log_initial[g, i]
-                counts[LASTS, law, w, AGE] -= number * share(log_law[LASTS, law, w, AGE], whole)
-                _complete_censored(log_law, counts, law, w, D)
-                on_rates[g, w, 0] -= counts[LASTS, law, w, AGE + D]
-            on_visits[i] += _count_stays(counts, law, w, D)
-            source = LASTS if under_way or layout.start == CENSORED else ENDS
-            for k in range(AGE, AGE + D + 1):
-                counts[LASTS, g, w, k] += counts[LASTS, law, w, k]
-                if k < AGE + D:
-                    counts[source, g, w, k] += counts[ENDS, law, w, k]
-        if stationary:
-            pull_stationary(chain.log_transition[g], on_visits, gradient.log_transition[g])
-        else:
-            for i in range(len(starts)):
-                gradient.log_initial[g, i] += starts[i]
+        here = simd.exp(load(log, terms + k) - load(log, at + k))
+        simd.store(spare, 0, simd.exp(load(log, at + k + 1) - load(log, at + k)))
+        numbers, opened = load(counts, at + k), splat(0.0)
+        for i in range(LANES):
+            if k + i < D:
+                opened = simd.with_lane(opened, i, still_open + lane(numbers, i))
+                still_open = (still_open + lane(numbers, i)) * get(spare, i)
+        simd.add_to(counts, terms + k, opened * here)
+    put(counts, at + D, get(counts, at + D) + still_open)
 
 
 @routine
+def _pull_openings(
+    chain: Chain, layout: Layout, tables: Tables, counts: Counts, gradient: Chain
+) -> None:
+    (G, S, _), laws, state = chain.log_transition.shape, tables.laws, layout.state
+    stationary, starts, on_visits = layout.start == STATIONARY, np.empty(S), np.empty(S)
+    for f in range(len(layout.opening_group)):
+        g = layout.opening_group[f]
+        own = among(len(chain.log_initial), g)
+        for i in range(S):
+            starts[i] = on_visits[i] = 0.0
+        for w in range(len(state)):
+            starts[0 if stationary else state[w]] += counts.opening[f, w]
+        for w in range(len(state)):
+            law, i, pull = law_of(laws, g, w), state[w], counts.opening[f, w]
+            if not stationary:
+                gradient.log_initial[own, i] += pull
+            if tables.under_way and not law.endless:
+                # The division by a mean time acts as a negative count on the whole law.
+                time = tables.log_opening[f, w] + log_at(laws, law, REMAINS, 0)
+                part = share(time, 0.0 if stationary else chain.log_initial[own, i])
+                part *= starts[0 if stationary else i]
+                count(laws, counts, law, REMAINS, 0, -part)
+                pull -= part
+            at = chosen_by(chain, layout, laws, g, w)[0]
+            if at >= 0:
+                put(gradient.log_transition, at, get(gradient.log_transition, at) + pull)
+            on_visits[i] += pull
+        if stationary:
+            g = among(G, g)
+            pull_stationary(chain.log_transition[g], on_visits, gradient.log_transition[g])
+
+
+@loop
+def _pull_law(
+    log_stay: Floats, tail_weights: Floats, log: Floats, used: Counts, r: int, w: int, out: Floats
+) -> None:
+    (R, W, size), M, width = log_stay.shape, tail_weights.shape[2], log.shape[2]
+    counts = used.law
+    D, row, at = size - M, (r * W + w) * size, (w * R + r) * 3 * width + AGE
+    reached = on_ending = on_going_on = 0.0
+    for part in range(REMAINS, -1, -1):
+        if part != ENDS:
+            _share_out(log, counts, used.spare, at + part * width, D)
+        on_going_on += get(counts, at + part * width - AGE)
+        for k in range(LANES):
+            number = get(counts, at + part * width + D + k)
+            reached, on_going_on = reached + number, on_going_on + k * number
+            on_ending += (LASTS - part) * number
+    stays = reached + _sum(counts, at, D)
+    for k in range(0, D, LANES):
+        pull = load(counts, at + k) - stays * simd.exp(load(log, at + k))
+        simd.store(counts, at + k, pull)
+    for k in range(D):
+        put(out, row + k, get(counts, at + k))
+    whole, mass, overshoot = stay_totals(log_stay, tail_weights, r, w)
+    steps, on_steps = log_add(mass, overshoot), on_ending + on_going_on
+    on_mass = reached + on_ending - stays * share(mass, whole) - on_steps * share(mass, steps)
+    on_overshoot = on_going_on - on_steps * share(overshoot, steps)
+    for m in range(M):
+        node = cleaned(get(log_stay, row + D + m))
+        in_mass = share(node + get(tail_weights, w * M + m), mass)
+        in_overshoot = share(node + get(tail_weights, (W + w) * M + m), overshoot)
+        put(out, row + D + m, on_mass * in_mass + on_overshoot * in_overshoot)
+
+
+@kernel
 def pull_back(
-    chain: Chain, tail_weights: Floats, layout: Layout, tables: Tables, used: Counts
+    chain: Chain, tail_weights: Floats, layout: Layout, tables: Tables, counts: Counts
 ) -> Score:
-    """The score, given the counts. `used` is consumed."""
-    log_stay, log_transition, log_initial = chain
-    G, W = log_stay.shape[:2]
-    D, counts = tables.ages, used.law
-    gradient = Chain(
-        np.zeros(log_stay.shape), np.zeros(log_transition.shape), np.zeros(log_initial.shape)
-    )
-    on_rates, stays, in_tail = np.zeros((G, W, 2)), np.zeros((G, W)), 0.0
-    for law in range(counts.shape[1]):
-        g = law if law < G else layout.opening_group[law - G]
-        for w in range(W):
-            if law >= G and layout.start == CENSORED:  # both its parts are the survival
-                for k in range(counts.shape[3]):
-                    counts[LASTS, law, w, k] += counts[ENDS, law, w, k]
-                    counts[ENDS, law, w, k] = 0.0
-            reached = _fold_tail(counts, law, g, w, D, on_rates)
-            stays[g, w] += _count_stays(counts, law, w, D)
-            if not is_absorbing(log_transition, g, layout.state[w]):
-                in_tail += reached
-    _pull_openings(chain, layout, tables, counts, on_rates, gradient)
+    """The score, given the counts, which it consumes."""
+    chain, layout, tables, counts = refer(chain), refer(layout), refer(tables), refer(counts)
+    laws, (R, W, _), (G, _, A) = tables.laws, chain.log_stay.shape, tables.log_jump.shape
+    on_transition, stays, in_tail = np.zeros(chain.log_transition.shape), np.zeros((R, W)), 0.0
+    on_stay, on_initial = np.empty(chain.log_stay.shape), np.zeros(chain.log_initial.shape)
+    gradient = Chain(on_stay, on_transition, on_initial, counts.position)
+    for part in range(3 * R * W):
+        at, row = part * laws.log.shape[2] + AGE, part // 3
+        stays[row % R, row // R] += _sum(counts.law, at, laws.ages + LANES)
+        in_tail += total(load(counts.law, at + laws.ages))
     for g in range(G):
         for w in range(W):
-            i = layout.state[w]
-            if is_absorbing(log_transition, g, i):
-                continue
-            _complete_censored(tables.log_law, counts, g, w, D)
-            number = _count_stays(counts, g, w, D)
-            if layout.target[w] >= 0:
-                gradient.log_transition[g, i, layout.target[w]] += number
-            else:
-                for a in range(log_transition.shape[2]):
-                    gradient.log_transition[g, i, a] += used.jump[g, w, a]
-            whole, mass, overshoot = stay_totals(log_stay, tail_weights, g, w)
-            row = (g * W + w) * log_stay.shape[2]
-            for k in range(0, D, LANES):
-                pmf = simd.exp(load_up_to(log_stay, row + k, D - k, NEVER) - max(whole, -1e308))
-                for j in range(min(LANES, D - k)):
-                    expected = number * lane(pmf, j) if number != 0.0 else 0.0
-                    put(gradient.log_stay, row + k + j, counts[ENDS, g, w, AGE + k + j] - expected)
-            steps, in_tail_steps = log_add(mass, overshoot), on_rates[g, w, 0] + on_rates[g, w, 1]
-            on_mass = counts[LASTS, g, w, AGE + D] - number * share(mass, whole)
-            on_mass += on_rates[g, w, 0] - in_tail_steps * share(mass, steps)
-            on_overshoot = on_rates[g, w, 1] - in_tail_steps * share(overshoot, steps)
-            for m in range(tail_weights.shape[2]):
-                node = cleaned(log_stay[g, w, D + m])
-                pull = on_mass * share(node + tail_weights[0, w, m], mass)
-                pull += on_overshoot * share(node + tail_weights[1, w, m], overshoot)
-                gradient.log_stay[g, w, D + m] = pull
+            for a in range(A):
+                at = jump_by(chain, layout, laws, g, w, get(tables.successor, w) + a)[0]
+                if at >= 0:
+                    used = get(counts.jump, (g * W + w) * A + a)
+                    put(on_transition, at, get(on_transition, at) + used)
+    _pull_openings(chain, layout, tables, counts, gradient)
+    for r in range(R):
+        for w in range(W):
+            _pull_law(chain.log_stay, tail_weights, laws.log, counts, r, w, on_stay)
     return Score(gradient, stays, in_tail)

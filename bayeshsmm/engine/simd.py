@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from bayeshsmm.engine.jit import check_position, inline
 
@@ -106,7 +106,7 @@ def lane(typing: Any, vector: Any, position: Any) -> Any:
 
 
 @intrinsic
-def _with_lane(typing: Any, vector: Any, position: Any, value: Any) -> Any:
+def with_lane(typing: Any, vector: Any, position: Any, value: Any) -> Any:
     signature = _vector(_vector, types.intp, types.float64)
     return signature, lambda _, builder, __, x: builder.insert_element(x[0], x[2], x[1])
 
@@ -121,6 +121,14 @@ def _subtract(builder: Any, a: Any, b: Any) -> Any:
 
 def _multiply(builder: Any, a: Any, b: Any) -> Any:
     return builder.fmul(a, b, flags=("contract",))
+
+
+def _divide(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fdiv(a, b)
+
+
+def _if_positive(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", b, _DOUBLES(None)), a, _DOUBLES(None))
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -141,16 +149,27 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
 
 
 def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
-    operation = _lanewise(emit)
+    @type_callable(symbol)
+    def typed(_: Any) -> Any:
+        return lambda a, b: _vector if _vector in (a, b) else None
 
-    @overload(symbol, jit_options={"forceinline": True, "_nrt": False})
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda
-        return (lambda a, b: operation(a, b)) if _vector in (a, b) else None
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        values = (
+            x if k == _vector else context.cast(builder, x, k, types.float64) for x, k in pairs
+        )
+        return emit(builder, *(_broadcast(builder, value) for value in values))
+
+    for kinds in ((_vector, _vector), (_vector, types.Number), (types.Number, _vector)):
+        lower_builtin(symbol, *kinds)(generate)
 
 
 _define_operator(operator.add, _add)
 _define_operator(operator.sub, _subtract)
 _define_operator(operator.mul, _multiply)
+_define_operator(operator.truediv, _divide)
+#: The first where the second is positive, and 0 elsewhere.
+if_positive = _lanewise(_if_positive)
 #: The larger of two lanes; the second where either is NaN.
 larger = _lanewise(_larger)
 
@@ -191,10 +210,67 @@ def _power_of_two(typing: Any, biased: Any) -> Any:
     return _vector(_vector), generate
 
 
+@intrinsic
+def _biased_exponent(typing: Any, vector: Any) -> Any:
+    """The inverse of `_power_of_two`, for lanes that are not negative."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        field = builder.lshr(builder.bitcast(args[0], _INTEGERS), _INTEGERS([52] * LANES))
+        return builder.bitcast(builder.or_(field, _INTEGERS([1075 << 52] * LANES)), _DOUBLES)
+
+    return _vector(_vector), generate
+
+
+def _scan(emit: Callable[..., Any], neutral: float, forwards: bool) -> Any:
+    @intrinsic
+    def scan(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value, rest = args[0], _DOUBLES([neutral] * LANES)
+            for step in (1, 2, 4):
+                read = [i - step if forwards else i + step for i in range(LANES)]
+                moved = _INDICES([i if 0 <= i < LANES else LANES for i in read])
+                value = emit(builder, value, builder.shuffle_vector(value, rest, moved))
+            return value
+
+        return _vector(_vector), generate
+
+    return scan
+
+
+#: Each lane with all those before it, or after it.
+sums_up_to, sums_from = _scan(_add, 0.0, True), _scan(_add, 0.0, False)
+products_up_to, products_from = _scan(_multiply, 1.0, True), _scan(_multiply, 1.0, False)
+
 _ROUNDER = 2.0**52 + 1023  # adding it leaves a biased exponent in the low bits
 _LOG2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # its multiples are exact
 _LOG2_LOW = 1.9082149292705877e-10
-_TAYLOR = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(12, 0, -1))
+
+
+_ODD_INVERSES = tuple(2 / n for n in range(21, 0, -2))
+
+
+@inline
+def binade(x: Any) -> Any:
+    """floor(log2(x)), and -1023 for 0."""
+    return _biased_exponent(x) - _ROUNDER
+
+
+@inline
+def doubled(times: Any) -> Any:
+    """2 ** times, for whole numbers from -1023, which gives 0, to 1024, which gives inf."""
+    return _power_of_two(times + _ROUNDER)
+
+
+@inline
+def log(x: Any) -> Any:
+    """log(x) for x from 1e-300 to 1e300, to rounding."""
+    doublings = binade(x * math.sqrt(2))
+    near_one = x * doubled(0.0 - doublings)
+    ratio, series = (near_one - 1.0) / (near_one + 1.0), splat(0.0)
+    for coefficient in _ODD_INVERSES:
+        series = series * (ratio * ratio) + coefficient
+    return series * ratio + doublings * math.log(2)
 
 
 @inline
@@ -204,10 +280,11 @@ def exp(x: Any) -> Any:
     biased = x * (1 / math.log(2)) + _ROUNDER
     doublings = biased - _ROUNDER
     rest = x - doublings * _LOG2_HIGH - doublings * _LOG2_LOW
-    series = splat(0.0)
-    for coefficient in _TAYLOR:
-        series = series * rest + coefficient
-    return series * _power_of_two(biased)
+    # Three short series, which need not wait for each other.
+    a, b, c, cube = splat(_TAYLOR[0]), splat(_TAYLOR[1]), splat(_TAYLOR[2]), rest * rest * rest
+    for k in range(3, 12, 3):
+        a, b, c = a * cube + _TAYLOR[k], b * cube + _TAYLOR[k + 1], c * cube + _TAYLOR[k + 2]
+    return (a * cube + ((b * rest + c) * rest + 1.0)) * _power_of_two(biased)
 
 
 @inline
@@ -217,5 +294,19 @@ def load_up_to(array: Any, position: int, count: int, rest: float) -> Any:
         return load(array, position)
     vector = splat(rest)
     for i in range(count):
-        vector = _with_lane(vector, i, get(array, position + i))
+        vector = with_lane(vector, i, get(array, position + i))
+    return vector
+
+
+@inline
+def add_to(array: Any, position: int, vector: Any) -> None:
+    store(array, position, load(array, position) + vector)
+
+
+@inline
+def gather(array: Any, positions: Any, first: int, shift: int) -> Any:
+    """The values at eight of `positions`, from the `first` on, each moved by `shift`."""
+    vector = splat(0.0)
+    for i in range(LANES):
+        vector = with_lane(vector, i, get(array, get(positions, first + i) + shift))
     return vector

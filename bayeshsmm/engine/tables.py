@@ -1,242 +1,211 @@
 """From a `Chain` to the tables that the recursions read: survival, tails and the first stay."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import inline, kernel, loop, routine
+from bayeshsmm.engine.laws import (
+    AGE,
+    ENDS,
+    LASTS,
+    REMAINS,
+    Laws,
+    Tables,
+    law_of,
+    log_at,
+)
 from bayeshsmm.engine.layout import (
-    CENSORED,
     STATIONARY,
     UNDER_WAY,
+    UNLIMITED,
     Chain,
     Floats,
     Ints,
     Layout,
-    Rows,
+    among,
+    padded,
 )
-from bayeshsmm.engine.logs import NEVER, cleaned, log_add, power
-from bayeshsmm.engine.simd import (
-    LANES,
-    get,
-    lane,
-    larger,
-    largest,
-    load,
-    load_up_to,
-    put,
-    splat,
-    total,
-)
+from bayeshsmm.engine.logs import NEVER, cleaned, log_add, log_sum
+from bayeshsmm.engine.references import refer
+from bayeshsmm.engine.simd import LANES, get, lane, largest, load, put, store, sums_from
 from bayeshsmm.engine.stationary import log_stationary
 
-#: The two parts of a law: the stay ends at this age, or lasts at least to it.
-ENDS, LASTS = 0, 1
-#: The column of age 0. Those before it hold zeros, so a vector may be read from a negative age.
-AGE = LANES
-#: The last columns hold the law of a stay that is already in its tail, by steps from now.
-TAIL = 2 * LANES
-
-
-class Tables(NamedTuple):
-    #: [2, G + F, W, L]: by part, then the groups and the F laws of a first stay (which include
-    #: the probability of the first state). A window by transition includes its probability.
-    log_law: Floats
-    log_jump: Floats  #: [G, W, A or 1]: window w leads to the states from `successor[w]` on
-    successor: Ints  #: [W]
-    first_window: Ints  #: [S + 1]
-    ages: int  #: D; the tail is geometric from this age on
-    chunks: int  #: the number of blocks for which the blocked pass follows a start
-
-
-class Counts(NamedTuple):
-    """Expected uses of each entry of `Tables`, which are the gradients in their logs."""
-
-    law: Floats
-    jump: Floats
-
-
-@inline
-def tail_rates(log_law: Floats, law: int, w: int) -> tuple[float, float]:
-    """The log probabilities that a stay in the tail ends now and that it goes on."""
-    tail = log_law.shape[3] - TAIL
-    return log_law[ENDS, law, w, tail], log_law[LASTS, law, w, tail + 1]
-
-
-@inline
-def log_law_at(log_law: Floats, ages: int, part: int, law: int, w: int, age: int) -> float:
-    """An entry of a law at any age, however far into the tail."""
-    if age <= ages:
-        return log_law[part, law, w, AGE + age]
-    return log_law[part, law, w, AGE + ages] + (age - ages) * tail_rates(log_law, law, w)[1]
-
-
-@inline
-def group_at(group: Rows, t: int) -> int:
-    return get(group, t) if len(group) > 1 else 0
-
-
-@inline
-def law_of_start(layout: Layout, tables: Tables, n: int, begin: int, start: int) -> int:
-    """Which law the stay has that starts `start` steps into sequence `n`."""
-    if start == 0:
-        return len(tables.log_jump) + layout.opening[n]
-    return group_at(layout.group, begin + start)
-
-
-@inline
-def row_of(law: Floats, part: int, which: int, w: int) -> int:
-    """The flat position at which one law of one window begins, in a table like `log_law`."""
-    _, laws, windows, width = law.shape
-    return ((part * laws + which) * windows + w) * width
-
 
 @loop
-def stay_totals(log_stay: Floats, tail_weights: Floats, g: int, w: int) -> tuple[float, ...]:
+def stay_totals(log_stay: Floats, tail_weights: Floats, r: int, w: int) -> tuple[float, ...]:
     """Logs of a law's whole mass, of its mass past D, and of that tail's steps past D + 1."""
-    M = tail_weights.shape[2]
-    D = log_stay.shape[2] - M
-    row, mass, overshoot = (g * log_stay.shape[1] + w) * (D + M), NEVER, NEVER
-    highest, body = splat(NEVER), splat(0.0)
-    for k in range(0, D, LANES):
-        highest = larger(load_up_to(log_stay, row + k, D - k, NEVER), highest)
-    peak = largest(highest)
-    for k in range(0, D, LANES):
-        body = body + simd.exp(load_up_to(log_stay, row + k, D - k, NEVER) - peak)
+    (_, W, size), M = log_stay.shape, tail_weights.shape[2]
+    row, mass, overshoot = (r * W + w) * size, NEVER, NEVER
     for m in range(M):
-        node = cleaned(log_stay[g, w, D + m])
-        mass = log_add(mass, node + tail_weights[0, w, m])
-        overshoot = log_add(overshoot, node + tail_weights[1, w, m])
-    return log_add(cleaned(peak + math.log(total(body))), mass), mass, overshoot
+        node = cleaned(get(log_stay, row + size - M + m))
+        mass = log_add(mass, node + get(tail_weights, w * M + m))
+        overshoot = log_add(overshoot, node + get(tail_weights, (W + w) * M + m))
+    return log_add(log_sum(log_stay, row, size - M), mass), mass, overshoot
 
 
 @loop
-def is_absorbing(log_transition: Floats, g: int, i: int) -> bool:
-    highest = NEVER
-    for a in range(log_transition.shape[2]):
-        highest = highest if log_transition[g, i, a] == NEVER else 0.0
-    return highest == NEVER
+def _sum_from_each_age(log: Floats, at: int, D: int) -> None:
+    """Fill in below age D the part at `at`, from the one before it."""
+    terms, level, carried = at - log.shape[2], NEVER, 0.0
+    for age in range(padded(D) - LANES, -1, -LANES):
+        chunk, after = load(log, terms + age), get(log, at + min(age + LANES, D))
+        if age + LANES <= D and largest(chunk) < after + 300:
+            if not after < level + 300:
+                level, carried = after, 1.0
+            sums = sums_from(simd.exp(chunk - level)) + carried
+            store(log, at + age, simd.log(sums) + level)
+            carried = lane(sums, 0)
+            continue
+        level = NEVER  # eight terms that one scale may not hold
+        for k in range(min(age + LANES, D) - 1, age - 1, -1):
+            put(log, at + k, log_add(get(log, at + k + 1), get(log, terms + k)))
 
 
 @loop
-def _complete(log_law: Floats, law: int, w: int, D: int, ending: float, going_on: float) -> None:
-    """Fill in a law whose pmf below age D and survival at D are set."""
-    tail = log_law.shape[3] - TAIL
-    ends, lasts, age = row_of(log_law, ENDS, law, w) + AGE, row_of(log_law, LASTS, law, w) + AGE, D
-    # In logs only while the sum is out of range.
-    while age > 0 and (age % LANES or not -600.0 < get(log_law, lasts + age) < 600.0):
-        age -= 1
-        put(log_law, lasts + age, log_add(get(log_law, lasts + age + 1), get(log_law, ends + age)))
-    survival = math.exp(get(log_law, lasts + age))
-    for k in range(age - LANES, -1, -LANES):
-        pmf = simd.exp(load(log_law, ends + k))
-        for i in range(LANES - 1, -1, -1):
-            survival += lane(pmf, i)
-            put(log_law, lasts + k + i, math.log(survival))
-    for k in range(AGE + D, log_law.shape[3]):
-        if k < tail:
-            reached = log_law[LASTS, law, w, AGE + D] + power(going_on, k - AGE - D)
-        else:
-            reached = power(going_on, k - tail)
-        log_law[LASTS, law, w, k] = reached
-        log_law[ENDS, law, w, k] = reached + ending
-
-
-@inline
-def is_under_way(chain: Chain, layout: Layout, g: int, w: int) -> bool:
-    """Whether a first stay is met part of the way through. An endless one has no age."""
-    if layout.start == UNDER_WAY:
-        return not is_absorbing(chain.log_transition, g, layout.state[w])
-    return layout.start == STATIONARY
+def _complete(log: Floats, row: int, D: int, mass: float, ending: float, going_on: float) -> None:
+    """Fill in a row whose pmf below age D is set, given its tail."""
+    for part in range(3):
+        at, reached = (3 * row + part) * log.shape[2] + AGE, mass
+        reached += 0.0 if part == LASTS else ending if part == ENDS else -ending
+        put(log, at - AGE, going_on)
+        for k in range(D, D + LANES):
+            put(log, at + k, cleaned(reached))
+            reached += going_on
+        if part != ENDS:
+            _sum_from_each_age(log, at, D)
 
 
 @routine
-def _fill_openings(chain: Chain, layout: Layout, log_law: Floats, D: int) -> None:
-    G, W = chain.log_stay.shape[:2]
-    L, state, stationary = log_law.shape[3], layout.state, layout.start == STATIONARY
-    source = LASTS if layout.start == CENSORED else ENDS
-    for f in range(len(layout.opening_group)):
-        g, law = layout.opening_group[f], G + f
-        first = log_stationary(chain.log_transition[g]) if stationary else chain.log_initial[g]
+def _laws(chain: Chain, tail_weights: Floats, state: Ints) -> Laws:
+    log_stay, log_transition, position = chain.log_stay, chain.log_transition, chain.position
+    (R, W, size), (G, S, A) = log_stay.shape, log_transition.shape
+    D, endless, absorbs = size - tail_weights.shape[2], np.empty((G, W), np.int64), 0
+    for g in range(G):
+        for w in range(W):
+            never = 1
+            for a in range(A):
+                never &= get(log_transition, (g * S + get(state, w)) * A + a) == NEVER
+            put(endless, g * W + w, never)
+            absorbs |= never
+    log, tail = np.empty((W * R + absorbs, 3, AGE + padded(D) + LANES)), np.empty((W, 2))
+    for at in range(0, log.size, LANES):
+        store(log, at, simd.splat(NEVER))
+    support = UNLIMITED if absorbs else D
+    for w in range(W):
+        tail[w, 0], tail[w, 1] = 0.0, NEVER
+        for r in range(R):
+            whole, mass, overshoot = stay_totals(log_stay, tail_weights, r, w)
+            at, source = (w * R + r) * 3 * log.shape[2] + AGE, (r * W + w) * size
+            for k in range(D):
+                put(log, at + k, cleaned(get(log_stay, source + k) - whole))
+            steps = log_add(mass, overshoot)
+            ending, going_on = (mass - steps, overshoot - steps) if mass > NEVER else (0.0, NEVER)
+            _complete(log, w * R + r, D, mass - whole, ending, going_on)
+            support = UNLIMITED if mass > NEVER else support
+            if going_on > tail[w, 1]:  # the rows share them wherever a stay can reach the tail
+                tail[w, 0], tail[w, 1] = ending, going_on
+    if absorbs:
+        _complete(log, W * R, D, 0.0, NEVER, 0.0)
+    pieces = int(math.sqrt(R) + 0.5 if position.shape[2] == 2 else R) // LANES
+    return Laws(log, position, endless, tail, D, support, R, pieces)
+
+
+@inline
+def chosen_by(chain: Chain, layout: Layout, laws: Laws, g: int, w: int) -> tuple[int, float]:
+    """The flat position in `log_transition` (or -1) and the log probability of a window, given
+    its state. An absorbing state takes its first."""
+    (G, S, A), i, W = chain.log_transition.shape, get(layout.state, w), len(layout.state)
+    if get(layout.target, w) < 0:
+        return -1, 0.0
+    if get(laws.endless, among(G, g) * W + w):
+        return -1, NEVER if w and get(layout.state, w - 1) == i else 0.0
+    at = (among(G, g) * S + i) * A + get(layout.target, w)
+    return at, cleaned(get(chain.log_transition, at))
+
+
+@inline
+def jump_by(chain: Chain, layout: Layout, laws: Laws, g: int, w: int, to: int) -> tuple[int, float]:
+    """The same for a jump between two windows."""
+    (_, S, A), i = chain.log_transition.shape, get(layout.state, w)
+    if get(layout.target, w) < 0:
+        at = (g * S + i) * A + to - (i * A % S if A < S else 0)
+        return at, cleaned(get(chain.log_transition, at))
+    if get(layout.state, to) != get(layout.target, w):
+        return -1, NEVER
+    return chosen_by(chain, layout, laws, g, to)
+
+
+@routine
+def _jumps(chain: Chain, layout: Layout, laws: Laws) -> tuple[Floats, Ints]:
+    (G, S, A), state, target = chain.log_transition.shape, layout.state, layout.target
+    W, first, successor = len(state), np.zeros(S + 1, np.int64), np.empty(len(state), np.int64)
+    for w in range(W):
+        first[state[w] + 1] = w + 1
+    ways = A if target[0] < 0 else 1
+    for i in range(S):
+        ways = max(ways, first[i + 1] - first[i])
+    log_jump = np.empty((G, W, ways))
+    for w in range(W):
+        successor[w] = state[w] * A % S if target[0] < 0 else min(first[target[w]], W - ways)
+    for g in range(G):
+        for w in range(W):
+            for a in range(ways):
+                value = jump_by(chain, layout, laws, g, w, get(successor, w) + a)[1]
+                put(log_jump, (g * W + w) * ways + a, value)
+    return log_jump, successor
+
+
+@routine
+def _openings(chain: Chain, layout: Layout, laws: Laws, under_way: bool) -> Floats:
+    (G, S, _), state, stationary = (
+        chain.log_transition.shape,
+        layout.state,
+        layout.start == STATIONARY,
+    )
+    log_opening, time = np.empty((len(layout.opening_group), len(state))), np.empty(S)
+    first = time
+    for f in range(len(log_opening)):
+        g = layout.opening_group[f]
+        if not stationary:
+            first = chain.log_initial[among(len(chain.log_initial), g)]
+        elif f == 0 or G > 1:
+            first = log_stationary(chain.log_transition[among(G, g)])
         # The mean cycle under a stationary start, and otherwise each state's mean stay.
-        time = np.full(len(first), NEVER)
-        for w in range(W):
-            if not is_under_way(chain, layout, g, w):
-                for k in range(L):
-                    factor = cleaned(first[state[w]]) if k < L - TAIL else 0.0
-                    log_law[ENDS, law, w, k] = log_law[source, g, w, k] + factor
-                    log_law[LASTS, law, w, k] = log_law[LASTS, g, w, k] + factor
-                continue
-            # What remains of a stay has a pmf proportional to the survival of a whole one.
-            ending, going_on = tail_rates(log_law, g, w)
-            for k in range(AGE, AGE + D):
-                log_law[ENDS, law, w, k] = log_law[LASTS, g, w, k]
-            log_law[LASTS, law, w, AGE + D] = cleaned(log_law[LASTS, g, w, AGE + D] - ending)
-            _complete(log_law, law, w, D, ending, going_on)
-            i, weight = (0, first[state[w]]) if stationary else (state[w], 0.0)
-            time[i] = log_add(time[i], cleaned(log_law[LASTS, law, w, AGE] + weight))
-        for w in range(W):
-            if is_under_way(chain, layout, g, w):
-                factor = first[state[w]] - time[0 if stationary else state[w]]
-                for part in range(2):
-                    for k in range(L - TAIL):
-                        log_law[part, law, w, k] = cleaned(log_law[part, law, w, k] + factor)
+        for i in range(S):
+            time[i] = NEVER if under_way else 0.0
+        for w in range(len(state)):
+            law, choice = law_of(laws, g, w), chosen_by(chain, layout, laws, g, w)[1]
+            log_opening[f, w] = first[state[w]] + choice
+            if under_way:
+                i, weight = (0, log_opening[f, w]) if stationary else (state[w], choice)
+                mean = 0.0 if law.endless else log_at(laws, law, REMAINS, 0)
+                time[i] = log_add(time[i], cleaned(weight + mean))
+        for w in range(len(state)):
+            log_opening[f, w] = cleaned(log_opening[f, w] - time[0 if stationary else state[w]])
+    return log_opening
 
 
 @kernel
 def build_tables(chain: Chain, tail_weights: Floats, layout: Layout) -> Tables:
     """`tail_weights` [2, W, M] are those of the `Grid` on which `chain.log_stay` was evaluated."""
-    log_stay, log_transition, _ = chain
-    G, S, A = log_transition.shape
-    state, target = layout.state, layout.target
-    W, D = len(state), log_stay.shape[2] - tail_weights.shape[2]
-    chunks = (D + 2 * LANES - 2) // LANES
-    width = AGE + (chunks + 1) * LANES + TAIL
-    log_law = np.full((2, G + len(layout.opening_group), W, width), NEVER)
-    by_state = target[0] < 0
-    log_jump = np.zeros((G, W, A if by_state else 1))
-    successor, first_window = np.zeros(W, np.int64), np.zeros(S + 1, np.int64)
-    for w in range(W):
-        successor[w] = state[w] * A % S if by_state else target[w]
-        first_window[state[w] + 1] = w + 1
-    for g in range(G):
+    chain, layout = refer(chain), refer(layout)
+    laws = _laws(chain, tail_weights, layout.state)
+    log_jump, successor = _jumps(chain, layout, laws)
+    under_way = (layout.start == STATIONARY) | (layout.start == UNDER_WAY)
+    return Tables(laws, log_jump, successor, _openings(chain, layout, laws, under_way), under_way)
+
+
+@routine
+def linear_jumps(tables: Tables) -> Floats:
+    """[2, G * W * A + LANES] the jumps, and if every window leads to all, their transposes."""
+    (G, W, A), size = tables.log_jump.shape, tables.log_jump.size
+    jump = np.zeros((2, size + LANES))
+    for at in range(0, size, LANES):
+        store(jump, at, simd.exp(simd.load_up_to(tables.log_jump, at, size - at, NEVER)))
+    for g in range(G if A == W else 0):
         for w in range(W):
-            i = state[w]
-            if by_state:
-                for a in range(A):
-                    log_jump[g, w, a] = cleaned(log_transition[g, i, a])
-            if is_absorbing(log_transition, g, i):
-                log_law[LASTS, g, w, AGE + D] = 0.0 if w == first_window[i] else NEVER
-                _complete(log_law, g, w, D, NEVER, 0.0)
-                continue
-            whole, mass, overshoot = stay_totals(log_stay, tail_weights, g, w)
-            factor = (0.0 if by_state else log_transition[g, i, target[w]]) - whole
-            for k in range(D):
-                log_law[ENDS, g, w, AGE + k] = cleaned(log_stay[g, w, k] + factor)
-            log_law[LASTS, g, w, AGE + D] = cleaned(mass + factor)
-            if mass > NEVER:
-                steps = log_add(mass, overshoot)
-                _complete(log_law, g, w, D, mass - steps, overshoot - steps)
-            else:
-                _complete(log_law, g, w, D, 0.0, NEVER)
-    _fill_openings(chain, layout, log_law, D)
-    return Tables(log_law, log_jump, successor, first_window, D, chunks)
-
-
-@inline
-def is_markov(tables: Tables) -> bool:
-    """Whether every stay lasts one step, so that no start needs to be remembered."""
-    _, W, A = tables.log_jump.shape
-    if tables.ages > 1 or (A == 1 and W > 1):  # the second is a chain with laws by transition
-        return False
-    longer = NEVER
-    for law in range(tables.log_law.shape[1]):
-        for w in range(tables.log_law.shape[2]):
-            longer = max(longer, tables.log_law[LASTS, law, w, AGE + 1])
-    for g in range(tables.log_jump.shape[0]):
-        for w in range(tables.log_law.shape[2]):
-            if tables.log_law[ENDS, g, w, AGE] != 0.0:
-                return False
-    return longer == NEVER
+            for a in range(A):
+                put(jump, size + LANES + (g * W + a) * W + w, get(jump, (g * W + w) * W + a))
+    return jump

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import numpy as np
-from scipy import special
 
 from bayeshsmm.basics import Array
 from bayeshsmm.families.beliefs import DefaultPrior
@@ -54,7 +53,7 @@ class Constraint:
         """Whether each value (less the tied axes) lies in the set."""
         return np.isfinite(value)
 
-    def link(self, value: Array) -> Array:
+    def link(self, value: Array, xp: Namespace = NUMPY) -> Array:
         return value
 
     def inverse(self, xp: Namespace, linked: Array) -> Array:
@@ -103,8 +102,8 @@ class Positive(Constraint):
     def holds(self, value: Array) -> Array:
         return np.isfinite(value) & (value >= 0 if self.zero else value > 0)
 
-    def link(self, value: Array) -> Array:
-        return np.log(value)
+    def link(self, value: Array, xp: Namespace = NUMPY) -> Array:
+        return xp.log(value)
 
     def inverse(self, xp: Namespace, linked: Array) -> Array:
         return xp.exp(linked)
@@ -129,8 +128,8 @@ class Probability(Constraint):
     def holds(self, value: Array) -> Array:
         return (value >= 0 if self.zero else value > 0) & (value <= 1 if self.one else value < 1)
 
-    def link(self, value: Array) -> Array:
-        return special.logit(value)
+    def link(self, value: Array, xp: Namespace = NUMPY) -> Array:
+        return xp.logit(value)
 
     def inverse(self, xp: Namespace, linked: Array) -> Array:
         return xp.expit(linked)
@@ -147,8 +146,8 @@ class Simplex(Constraint):
     def holds(self, value: Array) -> Array:
         return (value >= 0).all(-1) & (np.abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
 
-    def link(self, value: Array) -> Array:
-        return np.log(value)
+    def link(self, value: Array, xp: Namespace = NUMPY) -> Array:
+        return xp.log(value)
 
     def inverse(self, xp: Namespace, linked: Array) -> Array:
         return xp.softmax(linked, axis=-1)
@@ -170,7 +169,7 @@ class Covariance(Constraint):
         symmetric = np.abs(unit - unit.swapaxes(-1, -2)).max((-2, -1)) < 1e-8
         return finite & symmetric & (np.linalg.eigvalsh(unit)[..., 0] > 1e-15)
 
-    def link(self, value: Array) -> Array:
+    def link(self, value: Array, xp: Namespace = NUMPY) -> Array:
         factor, eye = np.linalg.cholesky(value), np.eye(value.shape[-1])
         diagonal = np.diagonal(factor, axis1=-2, axis2=-1)[..., None]
         return np.tril(factor / diagonal, -1) + eye * np.log(diagonal)

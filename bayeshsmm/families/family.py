@@ -284,6 +284,6 @@ def moments(x: Array, weights: Array) -> tuple[Array, Array, Array]:
             first += weights[i, u] * x[u]
         centre = first / mass
         for u in range(size):
-            second += weights[i, u] * (x[u] - centre) ** 2
+            second += weights[i, u] * (x[u] - centre) * (x[u] - centre)
         total[i], mean[i], variance[i] = mass, centre, second / mass
     return total, mean, variance

@@ -55,13 +55,19 @@ def unused_states(likelihood: Likelihood, params: Params) -> tuple[list[int], li
 
 
 @quietly
-def longest_cycle(likelihood: Likelihood, params: Params) -> float:
+def cycle_of(structure: Structure, values: Params) -> float:
     """The longest mean time between entries into a state; inf if that is not known."""
-    structure, names = likelihood.structure, ["mean_sojourn", "limit_distribution"]
-    if structure.order > 1 or likelihood.binding.groups > 1 or not structure.irreducible:
+    if structure.order > 1 or not structure.irreducible:
         return np.inf
-    stay, share = derive(structure, likelihood.chain_values(params), names).values()
+    stay, share = derive(structure, values, ["mean_sojourn", "limit_distribution"]).values()
     return float(np.nan_to_num(stay / share, nan=np.inf).max())
+
+
+def longest_cycle(likelihood: Likelihood, params: Params) -> float:
+    """`cycle_of` a chain, which is not known if it changes with covariates."""
+    if len(likelihood.binding.layout.group) > 1:
+        return np.inf
+    return cycle_of(likelihood.structure, likelihood.chain_values(params))
 
 
 @quietly

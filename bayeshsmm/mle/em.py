@@ -6,6 +6,8 @@ vector start, and under a stationary one a step that includes that term. Such a 
 overshoot, so it is shortened until the likelihood rises.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bayeshsmm import engine
@@ -18,10 +20,10 @@ from bayeshsmm.models.stays import normalised
 from bayeshsmm.models.tables import EXACT
 
 
-def _stepped(law: Array, exposure: Array, score: Array, step: float, stationary: bool) -> Array:
+def _stepped(law: Array, exposure: Array, score: Array, step: float, stationary: Any) -> Array:
     weights = law * exposure + step * score
     # The stationary term can make a weight negative; an entry set to 0 would stay there.
-    return np.maximum(weights, 0.02 * law * exposure) if stationary else weights
+    return np.where(stationary, np.maximum(weights, 0.02 * law * exposure), weights)
 
 
 @quietly
@@ -52,17 +54,21 @@ def chain_step(
         return updated
     law = normalised(evaluation.chain.log_stay, grid)
     if grid.mix is None:
-        weights = _stepped(law, stays[..., None], gradient.log_stay, step, stationary)
+        # The score of a long, smooth law has weights of either sign, which must all stay.
+        steep = law[..., engine.STEEP_BY :].sum(-1, keepdims=True) < engine.STEEP_REST
+        counted = steep | (structure.stays.listed[:, None] > 0)
+        weights = _stepped(law, stays[..., None], gradient.log_stay, step, stationary & counted)
     else:  # a geometric law needs only its mean, so one point carries it
         mean = 1 / law[..., :1]
         steps = gradient.log_stay @ grid.mix.T @ (grid.lengths - mean).swapaxes(-1, -2)
         steps = np.maximum(stays * mean[..., 0] + step * steps.diagonal(0, -2, -1), stays)
         weights = np.stack([2 * stays - steps, steps - stays], axis=-1)
     weights[:, structure.stays.endless] = 0.0
+    lengths, weights = grid.condensed(weights)
     for part in structure.stays.parts:
-        delay, by_law = part.family.delay, part.by_law(weights[:, part.windows])[0]
-        lengths = grid.lengths[delay : by_law.shape[1]] - delay
-        updated |= refit(structure, part, lengths, by_law[:, delay:].copy(), params, polish=polish)
+        own, by_law = lengths > part.family.delay, part.by_law(weights[:, part.windows])[0]
+        steps, by_law = lengths[own] - part.family.delay, np.ascontiguousarray(by_law[:, own])
+        updated |= refit(structure, part, steps, by_law, params, polish=polish)
     return updated
 
 

@@ -103,6 +103,13 @@ def finished(
     objective: Objective, run: Run, *, max_iter: int, tol: float, report: Report = None
 ) -> Run:
     """Continue a run until nothing gains `tol`, or it has made `max_iter` iterations in all."""
+    run = _finished(objective, run, max_iter, tol, report)
+    if objective.is_exact(run.params, run.loglik):
+        return run
+    return _finished(Objective(objective.likelihood), Run(run.params), max_iter, tol, report)
+
+
+def _finished(objective: Objective, run: Run, max_iter: int, tol: float, report: Report) -> Run:
     state = _Finish(objective, run, max_iter, tol, report)
     collapsed = CollapseCheck(objective.likelihood)
     escapes, start, run.converged = 0, None, False

@@ -17,7 +17,9 @@ from bayeshsmm.models.structure import Structure
 def _expected(family: Family, x: Array, weights: Array, laws: Params) -> Array:
     """The weighted log density of each law."""
     density = family.log_density(NUMPY, x, **{name: v[:, None] for name, v in laws.items()})
-    return np.where(weights > 0, weights * density, 0.0).sum(1)
+    return np.where(weights != 0, np.where(density > -np.inf, weights * density, density), 0.0).sum(
+        1
+    )
 
 
 @quietly

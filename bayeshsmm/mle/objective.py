@@ -1,17 +1,29 @@
-"""The log-likelihood and its score, summed over shards of the sequences."""
+"""The log-likelihood and its score, summed over shards of the data.
 
-from typing import NamedTuple
+Many sequences are dealt out whole. One long sequence is cut into stretches that overlap, and each
+overlap is taken off again, as in the engine. That is exact if the chain forgets within an overlap,
+which `Objective.is_exact` tells.
+"""
+
+import math
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeshsmm.basics import Params
+from bayeshsmm.basics import Params, one_draw
 from bayeshsmm.engine import TableTooLong
 from bayeshsmm.families import Simplex
+from bayeshsmm.mle.diagnosis import cycle_of
 from bayeshsmm.mle.parallel import Pool
+from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Evaluation, Likelihood
 
 # Shards depend on the data alone, so that sums round alike on any number of workers.
 _POINTS_PER_SHARD, _MOST_SHARDS = 25_000, 64
+_POINTS_PER_STRETCH, _MOST_STRETCHES = 200_000, 16
+#: An overlap has at least these steps and cycles through the states, and is this part of a stretch.
+_OVERLAP, _CYCLES, _OVERLAPS_PER_STRETCH = 1000, 40, 32
 
 
 class Value(NamedTuple):
@@ -55,28 +67,54 @@ def _value(
     return Value(evaluation.loglik, score, exposure(shard, evaluation, score)), shard.least_ages
 
 
-def shard_bounds(likelihood: Likelihood) -> list[int]:
-    """The sequences at which shards begin, and then their number."""
+def is_worth_sharding(likelihood: Likelihood) -> bool:
     ends = likelihood.sample.sequences.ends
-    count = min(ends[-1] // _POINTS_PER_SHARD, _MOST_SHARDS)
-    if count < 4 or likelihood.binding.stay_counts is not None:
-        return [0, len(ends)]
-    count = 2 ** int(np.log2(count))
-    return np.unique(
-        [0, *np.searchsorted(ends, np.linspace(0, ends[-1], count + 1)[1:]) + 1]
-    ).tolist()
+    least = 4 * _POINTS_PER_SHARD if len(ends) > 1 else 2 * _POINTS_PER_STRETCH
+    return bool(ends[-1] >= least and likelihood.binding.stay_counts is None)
+
+
+def _shards(likelihood: Likelihood, params: Params) -> list[tuple[int, DataSample]]:
+    """Parts of the data, each with its sign."""
+    sample, ends = likelihood.sample, likelihood.sample.sequences.ends
+    if len(ends) > 1:
+        count = 2 ** int(np.log2(min(ends[-1] // _POINTS_PER_SHARD, _MOST_SHARDS)))
+        cuts = np.searchsorted(ends, np.linspace(0, ends[-1], count + 1)[1:]) + 1
+        return [(1, sample.part(*pair)) for pair in pairwise(np.unique([0, *cuts]).tolist())]
+    structure = likelihood.structure
+    typical = one_draw(structure.typical(params, likelihood.binding.matrices))
+    overlap = _OVERLAP + _CYCLES * cycle_of(structure, typical)
+    count = min(
+        ends[0] / max(_POINTS_PER_STRETCH, _OVERLAPS_PER_STRETCH * overlap), _MOST_STRETCHES
+    )
+    if not count >= 2:
+        return []
+    heads = np.linspace(0, ends[0], 2 ** int(np.log2(count)) + 1).astype(int)
+    overlap = max(overlap, heads[1] / _OVERLAPS_PER_STRETCH)
+    stretches = [(1, a, min(b + int(overlap), ends[0])) for a, b in pairwise(heads)]
+    overlaps = [(-1, a, a + int(overlap)) for a in heads[1:-1]]
+    return [
+        (sign, sample.taken(slice(a, b), np.array([b - a]), None))
+        for sign, a, b in stretches + overlaps
+    ]
 
 
 class Objective:
-    """Only parameters go to the shards at each step, and only sums come back."""
+    """Given a `pool`, and `params` like those to come, long data go to its workers in shards.
 
-    def __init__(self, likelihood: Likelihood, pool: Pool | None = None) -> None:
+    Only parameters go to the shards at each step, and only sums come back.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, pool: Pool | None = None, params: Params | None = None
+    ) -> None:
         self.likelihood, self.structure = likelihood, likelihood.structure
-        bounds = shard_bounds(likelihood) if pool else []
-        self._pool, shards = Pool(1), [likelihood]
-        if pool and len(bounds) > 2:
-            parts = map(likelihood.sample.part, bounds, bounds[1:])
-            self._pool, shards = pool, [Likelihood(self.structure, part) for part in parts]
+        parts = (
+            _shards(likelihood, params) if pool and params and is_worth_sharding(likelihood) else []
+        )
+        self._pool, self._signs, shards = Pool(1), [1], [likelihood]
+        if pool and len(parts) > 1:
+            self._pool, self._signs = pool, [sign for sign, _ in parts]
+            shards = [Likelihood(self.structure, part) for _, part in parts]
         self._least_ages = [shard.least_ages for shard in shards]
         self._shards = [self._pool.share(shard) for shard in shards]
 
@@ -86,14 +124,25 @@ class Objective:
             for shard, ages in zip(self._shards, self._least_ages, strict=True)
         ]
         values, ages = zip(*self._pool.starmap(_value, tasks, brief=True), strict=True)
-        self._least_ages, loglik = list(ages), sum(value.loglik for value in values)
-        if len(values) == 1 or not np.isfinite(loglik):
-            return values[0]._replace(loglik=loglik)
+        self._least_ages = list(ages)
+        if len(values) == 1:
+            return values[0]
+        if not all(np.isfinite(value.loglik) for value in values):
+            return Value(-np.inf, {}, {})
+
+        def summed(terms: list[Any]) -> Any:
+            return sum(sign * term for sign, term in zip(self._signs, terms, strict=True))
+
         return Value(
-            loglik,
-            {name: np.sum([value.score[name] for value in values], 0) for name in values[0].score},
-            {
-                name: np.sum([value.exposure[name] for value in values], 0)
-                for name in values[0].exposure
-            },
+            summed([value.loglik for value in values]),
+            {k: summed([value.score[k] for value in values]) for k in values[0].score},
+            {k: summed([value.exposure[k] for value in values]) for k in values[0].exposure},
+        )
+
+    def is_exact(self, params: Params, loglik: float) -> bool:
+        """Whether a value that it gave is that of the data uncut."""
+        if min(self._signs) > 0:
+            return True
+        return bool(np.isfinite(loglik)) and math.isclose(
+            self.likelihood.per_sequence(params).sum(), loglik, rel_tol=1e-13, abs_tol=1e-8
         )

@@ -1,15 +1,17 @@
 """The search for the maximum: short runs from many starts, then the best of them to the end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bayeshsmm.basics import Params
 from bayeshsmm.mle.coordinates import Coordinates
+from bayeshsmm.mle.diagnosis import unused_states
 from bayeshsmm.mle.em import expectation_maximisation
+from bayeshsmm.mle.excerpt import LONG, excerpt_of
 from bayeshsmm.mle.finish import finished
-from bayeshsmm.mle.objective import Objective, shard_bounds
+from bayeshsmm.mle.objective import Objective, is_worth_sharding
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress, Report
 from bayeshsmm.mle.run import Run, best_of
@@ -46,7 +48,7 @@ class Search:
     def __init__(self, model: Model, sample: DataSample, settings: Settings) -> None:
         self.model, self.settings = model, settings
         self.likelihood = Likelihood(structure_of(model), sample)
-        self.sharded = len(shard_bounds(self.likelihood)) > 2
+        self.sharded = is_worth_sharding(self.likelihood)
         # EM has no step for coefficients, so starts are found without the formulas.
         self.plain = without_formulas(model) if model.formulas else model
         self.plain_likelihood = self.likelihood
@@ -155,7 +157,7 @@ class Search:
         """A run that is only as precise as it takes to tell whether it reaches a log-likelihood,
         from which it is about `gap` away."""
         run, tol = Run(params), np.inf
-        objective = Objective(self._fresh(), Pool(self.settings.n_jobs))
+        objective = Objective(self._fresh(), Pool(self.settings.n_jobs), params)
         while (finer := max(gap / 50, self.settings.tol)) < tol / 2:
             run, tol = finished(objective, run, max_iter=self.settings.max_iter, tol=finer), finer
             gap = level - run.loglik
@@ -183,21 +185,50 @@ class Search:
         begun = over_starts.starmap(Search.begin, [(shared, *each, report, lead) for each in seeds])
         runs = list(progress.counted(begun))
         if self.sharded and wanted:  # the workers are better spent on shards of the data
-            finishing = (progress.show, Objective(self._fresh(), pool))
+            finishing = (progress.show, Objective(self._fresh(), pool, best_of(runs).params))
             return _best_finished(runs, wanted, Pool(1), self, finishing, progress)
         return _best_finished(runs, wanted, over_starts, shared, (report,), progress)
 
     def waves(self, runs: list[Run], seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
         """Add waves of starts to `runs`, each built on the best so far, while it may be beaten."""
+        if not runs and (found := self._from_an_excerpt(seed, progress)):
+            return found
         runs = runs + self.runs(range(len(runs), _WAVE), seed, progress)
         idle, patience = 0, self._patience(runs)
-        while idle < patience and len(runs) < _WAVE * _MOST_WAVES:
+        while idle < patience * (1 + _crowded(runs)) and len(runs) < _WAVE * _MOST_WAVES:
             best = best_of(runs)
             if not best.usable:
                 break
             runs += self.runs(range(len(runs), len(runs) + _WAVE), seed, progress, best.params)
             idle = 0 if best_of(runs).loglik > best.loglik + _SAME else idle + 1
         return runs
+
+    def _from_an_excerpt(self, seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
+        """On long data, the maxima of an excerpt, taken on to those of the whole while they may
+        still be the highest. None if that does not give a sound one."""
+        if self.settings.plain_em or len(self.likelihood.binding.layout.row) < LONG:
+            return []
+        rough = replace(self.settings, tol=max(self.settings.tol, _SAME / 10))
+        found = Search(self.model, excerpt_of(self.likelihood), rough).waves([], seed, progress)
+        found = sorted((run for run in found if run.usable), key=lambda run: -run.loglik)
+        maxima = found[:1]
+        for run in found:
+            maxima += [run] * (run.converged and run.loglik < maxima[-1].loglik - 100 * _SAME)
+        if not maxima:
+            return []
+        objective = Objective(self._fresh(), Pool(self.settings.n_jobs), maxima[0].params)
+        runs = [Run(run.params, [objective(run.params).loglik]) for run in maxima]
+        runs.sort(key=lambda run: -run.loglik)
+        gain, top = 0.0, -np.inf
+        for k, run in enumerate(runs):
+            if (before := run.loglik) + 2 * gain > top:
+                runs[k] = run = self.finish(run, progress.show, objective)
+                gain, top = (
+                    max(gain, run.loglik - before),
+                    max(top, run.loglik if run.usable else top),
+                )
+        sound = top > -np.inf and not any(unused_states(self.likelihood, best_of(runs).params))
+        return runs if sound else []
 
     def _patience(self, runs: list[Run]) -> int:
         """How many more waves must gain nothing before the search ends."""
@@ -216,6 +247,12 @@ class Search:
         """Whether the best run leaves the state in real doubt at much of the data."""
         best = best_of(runs)
         return bool(best.usable and self._fresh().smoothed(best.params).max(1).mean() < 0.9)
+
+
+def _crowded(runs: list[Run]) -> bool:
+    """Whether several maxima are nearly as high as the best, which makes a higher one likely."""
+    heights = np.sort([run.loglik for run in runs if run.converged and run.usable])
+    return bool(np.sum(np.diff(heights[heights > heights.max(initial=-np.inf) - 1]) > _SAME) >= 2)
 
 
 def _best_finished(

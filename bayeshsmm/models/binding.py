@@ -44,6 +44,11 @@ class DataSample:
         keys = None if whole.keys is None else whole.keys[first:stop]
         return self.taken(rows, whole.ends[first:stop] - rows.start, keys)
 
+    def excerpt(self, rows: Array) -> "DataSample":
+        """These ascending rows. Those of one sequence stay one, whatever is left out between."""
+        ends = np.unique(np.searchsorted(rows, self.sequences.ends))
+        return self.taken(rows, ends[ends > 0], None)
+
     def taken(self, rows: Any, ends: Array, keys: pd.Index | None) -> "DataSample":
         """These rows as new sequences, with no index."""
         plain: Any = {
@@ -67,7 +72,6 @@ class Binding:
     """U counts the distinct observations, and G the distinct rows of the chain's covariates."""
 
     layout: engine.Layout
-    groups: int
     #: The design matrix of each formula: [G, terms] on the chain, [U, terms] on the emissions.
     matrices: Params
     #: The most steps that one stay can be seen to last.
@@ -79,6 +83,7 @@ class Binding:
     stay_counts: engine.StayCounts | None = None
     #: Each stay's entry in `stay_counts`, and the first stay of each sequence.
     stays_in_order: tuple[Array, ...] = ()
+    observes_states: bool = False  #: whether `allowed` is all the data
 
 
 def distinct_rows(columns: list[Array], size: int) -> tuple[Array, Array]:
@@ -110,7 +115,13 @@ def chain_layout(
 ) -> engine.Layout:
     stays = structure.stays
     return engine.make_layout(
-        ends, row, stays.state, stays.target, start=structure.start, group=group
+        ends,
+        row,
+        stays.state,
+        stays.target,
+        start=structure.start,
+        group=group,
+        listed=stays.listed,
     )
 
 
@@ -160,7 +171,6 @@ def bind(structure: Structure, sample: DataSample) -> Binding:
         matrices |= {name: matrix[setting[first]] for name, matrix in by_setting.items()}
     return Binding(
         chain_layout(structure, sequences.ends, row, group),
-        1 if group is None else int(group.max()) + 1,
         matrices,
         int(sequences.lengths.max()),
         [part.points(x[first]) for part, x in zip(emissions.parts, encoded, strict=True)],
@@ -195,13 +205,12 @@ def bind_observed(structure: Structure, sample: DataSample, stepwise: bool = Fal
     sequences, order = sample.sequences, structure.order
     codes = state_codes(structure.states, sequences)
     group, matrices = covariate_rows(structure.designs, sample.covariates)
-    groups = 1 if group is None else int(group.max()) + 1
     lengths, steps = context_steps(sequences.ends, order)
     ends, group = np.cumsum(lengths), None if group is None else group[steps]
     if stepwise or np.isnan(codes).any() or sequences.lengths.min() < order:
         row, allowed = _as_hidden(structure, sequences, codes, steps, ends - lengths)
         layout = chain_layout(structure, ends, row, group)
-        return Binding(layout, groups, matrices, int(lengths.max()), [], allowed)
+        return Binding(layout, matrices, int(lengths.max()), [], allowed, observes_states=True)
     path = words(codes, sequences.starts, len(structure.states), order - 1)[steps].astype(np.int64)
     layout = chain_layout(structure, ends, [], group)
     counted, *in_order = engine.counted_stays(
@@ -209,7 +218,7 @@ def bind_observed(structure: Structure, sample: DataSample, stepwise: bool = Fal
     )
     can_end = structure.can_end[counted.state]
     longest = int(counted.length[can_end].max(initial=1))
-    return Binding(layout, groups, matrices, longest, [], None, counted, tuple(in_order))
+    return Binding(layout, matrices, longest, [], None, counted, tuple(in_order))
 
 
 def _as_hidden(

@@ -83,7 +83,7 @@ class Likelihood(TableSource):
         binding = self.binding
         points = len(self.sample.sequences.values)
         limits = engine.Limits(binding.longest, points, EXACT, self.least_ages, self.most_ages)
-        return chain_tables(self.structure, values, binding.groups, limits)
+        return chain_tables(self.structure, values, limits)
 
     def evaluate(self, params: Params) -> Evaluation:
         """The log-likelihood and the expected counts."""
@@ -100,6 +100,7 @@ class Likelihood(TableSource):
     def _by_stay(self, params: Params) -> Array:
         """The log probability of each stay of an observed chain with no gaps, in order."""
         binding, (chain, grid) = self.binding, self.tables(params)
+        assert binding.stay_counts is not None
         terms = engine.score_of_stays(
             chain, grid.tail_weights, binding.layout, binding.stay_counts
         )[0]
@@ -141,7 +142,7 @@ class Likelihood(TableSource):
         values = self.chain_values(params)
         found = {"transition": gradient.log_transition, "initial": gradient.log_initial}
         found = {name: found[name] for name in found if name in names}
-        found |= structure.stays.score(values, evaluation.grid, gradient.log_stay, names)
+        found |= structure.stays.score(values, evaluation.grid, gradient, names)
         scores = self._collected(found, values, slice(None))
         if structure.emissions:
             for rows, values, points in self._chunks(params):

@@ -30,7 +30,7 @@ def _path(
     group, matrices = covariate_rows(structure.designs_of(emissions=False), table)
     values = structure.chain_values(params, matrices)
     limits = engine.Limits(lengths.max(), ends[-1], EXACT)
-    chain, grid = chain_tables(structure, values, 1 if group is None else group.max() + 1, limits)
+    chain, grid = chain_tables(structure, values, limits)
     counts, steps = context_steps(ends, order)
     layout = chain_layout(structure, np.cumsum(counts), [], None if group is None else group[steps])
     if structure.start == engine.CENSORED:

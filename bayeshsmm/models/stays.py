@@ -4,7 +4,7 @@
 """
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from bayeshsmm import engine
 from bayeshsmm.basics import Array, Labels, Params, quietly
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.engine.grid import check_table_size
-from bayeshsmm.families import NUMPY, Sojourn
+from bayeshsmm.families import NUMPY, Count, Sojourn
 from bayeshsmm.families.namespace import Namespace
 from bayeshsmm.families.sojourn import AXES
 from bayeshsmm.models.part import Part
@@ -40,6 +40,20 @@ class StayPart(Part[Sojourn]):
             for local, name in self.names.items()
         }
 
+    def axes(self, varying: Collection[str]) -> list[str]:
+        """The family's names for those of its parameters that vary."""
+        return [local for local, name in self.names.items() if name in varying]
+
+    def at_nodes(
+        self, xp: Namespace, values: Params, varying: Collection[str], nodes: Array
+    ) -> Params:
+        """`by_window`, with the links [R, W, V] of a blend for the parameters that vary."""
+        own, axes = nodes[:, self.windows if self.dims else self.windows[:1]], self.axes(varying)
+        return self.by_window({k: v[:1] if k in varying else v for k, v in values.items()}) | {
+            local: self.family.parameters[local].inverse(xp, own[:, :, v, None])
+            for v, local in enumerate(axes)
+        }
+
     def by_law(self, array: Array) -> Array:
         """Sum [groups, windows, ...] over the windows that share a law: [groups, laws, ...]."""
         if not self.dims:
@@ -52,11 +66,14 @@ class StayPart(Part[Sojourn]):
 class StayLaw(NamedTuple):
     """The stays of all windows at some values, in NumPy or as a graph."""
 
-    log_pmf: Callable[[Array], Array]  #: from lengths [L] to [groups, W, L]
+    #: From lengths [L] to [groups, W, L]. It may be given other links in place of `linked`.
+    log_pmf: Callable[..., Array]
     windows: int
     support: Any  #: the lengths that a table must list
     bounded: bool
     memoryless: bool
+    #: [groups, W, 1 or 2] the links of the parameters that vary, if they are worth blending
+    linked: Array | None = None
 
     def whole_table(self, xp: Namespace) -> tuple[Array, engine.Grid] | None:
         """`Chain.log_stay` and its grid, unless the data decide how long the table must be."""
@@ -92,6 +109,10 @@ class Stays:
             self.parts = self._parts_by_key(families, states)
         else:
             self.parts = [] if families is None else [self._single_part(families, len(states))]
+        #: Whether a window's lengths have probabilities of their own, or may have.
+        self.listed = np.full(len(self.state), engine.UNLIMITED)
+        for part in self.parts:
+            self.listed[part.windows] *= any(each.dims for each in part.family.parameters.values())
         self._order = np.argsort([w for part in self.parts for w in part.windows])
 
     def _single_part(self, family: Sojourn, size: int) -> StayPart:
@@ -139,7 +160,7 @@ class Stays:
         return whole[0] if len(whole) == 1 else xp.concatenate(whole, axis=1)[:, self._order]
 
     def _groups(self, values: Params) -> int:
-        return max((len(values[k]) for part in self.parts for k in part.names.values()), default=1)
+        return max((len(values[name]) for name in self.names()), default=1)
 
     def log_pmf(self, xp: Namespace, values: Params, lengths: Array, groups: Any) -> Array:
         """[groups, W, lengths]."""
@@ -148,32 +169,65 @@ class Stays:
         pieces = [part.family.log_pmf(xp, lengths, part.by_window(values)) for part in self.parts]
         return self._joined(xp, pieces, groups)
 
-    def law(self, xp: Namespace, values: Params, groups: Any, varying: bool) -> StayLaw:
-        """A geometric tail is exact only if the laws are not `varying` from group to group."""
+    def _linked(
+        self, xp: Namespace, values: Params, groups: Any, varying: Collection[str]
+    ) -> Array | None:
+        axes = [[part.family.parameters[k] for k in part.axes(varying)] for part in self.parts]
+        count = max(map(len, axes))
+        if count > 2 or any(k.dims or isinstance(k, Count) for each in axes for k in each):
+            return None
+        pieces = []
+        for part in self.parts:
+            params = part.by_window(values)
+            links = [part.family.parameters[k].link(params[k], xp) for k in part.axes(varying)]
+            links += [0.0 * links[0] if links else xp.zeros((1, 1, 1))] * (count - len(links))
+            pieces.append(xp.concatenate(links, axis=2))
+        return self._joined(xp, pieces, groups)
+
+    def law(
+        self,
+        xp: Namespace,
+        values: Params,
+        groups: Any,
+        varying: Collection[str],
+        many: bool = False,
+    ) -> StayLaw:
+        """`varying` names the parameters that differ among the groups, which may be `many`. A
+        geometric tail is exact only if none does."""
         own = [(part.family, part.by_window(values)) for part in self.parts]
         ends = [end + f.delay for f, params in own if (end := f.longest(params)) is not None]
+
+        def log_pmf(lengths: Array, nodes: Array | None = None) -> Array:
+            if nodes is None:
+                return self.log_pmf(xp, values, lengths, groups if varying else 1)
+            laws = [(part.family, part.at_nodes(xp, values, varying, nodes)) for part in self.parts]
+            return self._joined(xp, [f.log_pmf(xp, lengths, at) for f, at in laws], nodes.shape[0])
+
         return StayLaw(
-            lambda lengths: self.log_pmf(xp, values, lengths, groups),
+            log_pmf,
             len(self.state),
             reduce(xp.maximum, [*ends, *(f.regular_from(params) for f, params in own)] or [1]),
             bounded=len(ends) == len(own),
             memoryless=not varying and all(family.memoryless for family, _ in own),
+            linked=self._linked(xp, values, groups, varying) if varying and many else None,
         )
+
+    def names(self) -> list[str]:
+        return [name for part in self.parts for name in part.names.values()]
 
     def support(self, values: Params) -> int:
-        return int(self.law(NUMPY, values, 1, True).support)
+        return int(self.law(NUMPY, values, 1, ()).support)
 
     def table(
-        self, values: Params, limits: engine.Limits, varying: bool = True
+        self, values: Params, limits: engine.Limits, varying: Collection[str], blend: bool = False
     ) -> tuple[Array, engine.Grid]:
-        """`Chain.log_stay`, for as many groups as these laws have, and its grid."""
+        """`Chain.log_stay`, for these laws' groups or for a `blend` of them, and its grid."""
         groups = self._groups(values)
-        law = self.law(NUMPY, values, groups, varying)
-        check_table_size(groups, law.windows, int(law.support))
-        at_least = max(limits.at_least, float(law.support))
-        return law.whole_table(NUMPY) or engine.choose_grid(
-            law.log_pmf, limits._replace(at_least=at_least)
-        )
+        law = self.law(NUMPY, values, groups, varying, blend and groups > engine.FEW_GROUPS)
+        support = float(law.support)
+        check_table_size(groups if law.linked is None else 1, law.windows, int(support))
+        limits = limits._replace(at_least=max(limits.at_least, support), listed=support)
+        return law.whole_table(NUMPY) or engine.choose_grid(law.log_pmf, limits, law.linked)
 
     def with_families(self, change: Callable[[StayPart], Sojourn]) -> "Stays":
         """The same windows under other families with the same parameters."""
@@ -185,7 +239,9 @@ class Stays:
         """Lengths (1..`horizon` first) and [groups, W, lengths] weights that sum any smooth
         function over each law."""
         least = max(horizon, 64)
-        table, grid = self.table(values, engine.Limits(least, 1, 1e-12, at_least=least))
+        table, grid = self.table(
+            values, engine.Limits(least, 1, 1e-12, at_least=least), self.names()
+        )
         law = normalised(table, grid)
         short = max(horizon - len(grid.lengths), 0)
         lengths = np.append(grid.lengths, grid.lengths[-1] + np.arange(1, short + 1))
@@ -207,20 +263,25 @@ class Stays:
             means.append(law @ lengths)
         return np.where(self.endless, np.inf, np.concatenate(means))
 
-    def score(self, values: Params, grid: engine.Grid, gradient: Array, names: set[str]) -> Params:
-        """From the gradient in `Chain.log_stay` to those in the named parameters' links."""
-        gradient = gradient if grid.mix is None else gradient @ grid.mix.T
-        gradient = gradient if self._groups(values) > 1 else gradient.sum(0, keepdims=True)
-        scores = {}
+    def score(
+        self, values: Params, grid: engine.Grid, gradient: engine.Chain, names: set[str]
+    ) -> Params:
+        """From the gradient in the chain to those in the named parameters' links."""
+        on_table = gradient.log_stay if grid.mix is None else gradient.log_stay @ grid.mix.T
+        (lengths, on_table), blend, scores = grid.condensed(on_table), grid.blend, {}
+        varying = [name for name in self.names() if len(values[name]) > 1] if blend else []
         for part in self.parts:
+            found, params = {}, part.by_window(values) if not blend else {}
+            if blend:
+                params = part.at_nodes(NUMPY, values, varying, blend.nodes)
+                pulls = (gradient.position * blend.per_unit)[:, part.windows]
+                found = {local: pulls[:, :, v, None] for v, local in enumerate(part.axes(varying))}
             wanted = [local for local, name in part.names.items() if name in names]
-            if not wanted:
-                continue
-            delay, weights = part.family.delay, gradient[:, part.windows]
-            weights = weights if part.dims else weights.sum(1, keepdims=True)
-            found = part.family.score(
-                grid.lengths[delay:] - delay, weights[..., delay:], part.by_window(values), wanted
-            )
+            if rest := [local for local in wanted if local not in found]:
+                own, delay = lengths > part.family.delay, part.family.delay
+                weights = on_table[:, part.windows][..., own]
+                weights = weights if part.dims else weights.sum(1, keepdims=True)
+                found = part.family.score(lengths[own] - delay, weights, params, rest) | found
             for local in wanted:
                 name = part.names[local]
                 scores[name] = part.by_law(found[local]).reshape(values[name].shape)

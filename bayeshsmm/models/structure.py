@@ -65,8 +65,9 @@ class Structure:
         return {k for k, each in self.components.items() if each in components or not components}
 
     @property
-    def stays_vary(self) -> bool:
-        return any(self.components[name] == "sojourn" for name in self.designs)
+    def varying_stays(self) -> list[str]:
+        """The parameters of the stays that have formulas."""
+        return [name for name in self.designs if self.components[name] == "sojourn"]
 
     def coefficients(self, name: str) -> Parameter:
         """Those of a parameter that has a formula."""

@@ -2,44 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params
-from bayeshsmm.engine.grid import check_table_size
-from bayeshsmm.engine.passes import Filtered
+from bayeshsmm.engine.results import Filtered
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.namespace import Namespace
 from bayeshsmm.models.binding import Binding
 from bayeshsmm.models.structure import Structure
 
+Arguments = tuple[Array, engine.Chain, Array, engine.Layout]
 #: The error in the log-likelihood that closing the table of an unbounded law may cause.
 EXACT = 1e-9
 
 
-def jump_tables(xp: Namespace, values: Params, groups: Any) -> tuple[Array, Array]:
+def jump_tables(xp: Namespace, values: Params) -> tuple[Array, Array]:
     """A `Chain`'s log transition and log initial, from values with a leading axis."""
-    rows, size = values["transition"].shape[1], values["transition"].shape[2]
+    rows = values["transition"].shape[1]
     log_initial = xp.log(values["initial"]) if "initial" in values else xp.zeros((1, rows))
-    return (
-        xp.broadcast_to(xp.log(values["transition"]), (groups, rows, size)),
-        xp.broadcast_to(log_initial, (groups, rows)),
-    )
+    return xp.log(values["transition"]), log_initial
 
 
 def chain_tables(
-    structure: Structure, values: Params, groups: int, limits: engine.Limits
+    structure: Structure, values: Params, limits: engine.Limits
 ) -> tuple[engine.Chain, engine.Grid]:
-    """The chain as the kernels take it, from values with a leading axis of 1 or `groups`."""
-    log_stay, grid = structure.stays.table(values, limits, structure.stays_vary)
-    check_table_size(groups, log_stay.shape[1], grid.ages)
-    tables = (
-        np.broadcast_to(log_stay, (groups, *log_stay.shape[1:])),
-        *jump_tables(NUMPY, values, groups),
-    )
-    return engine.Chain(*(np.array(table, order="C") for table in tables)), grid
+    """The chain as the kernels take it, from values with a leading axis of 1 or of the groups."""
+    log_stay, grid = structure.stays.table(values, limits, structure.varying_stays, blend=True)
+    return grid.chain(log_stay, *jump_tables(NUMPY, values)), grid
 
 
 class TableSource(ABC):
@@ -69,8 +62,8 @@ class TableSource(ABC):
         self,
         params: Params,
         run: Callable[[Array, engine.Chain, Array, engine.Layout], R],
-        tail_matters: Callable[[R, tuple[Any, ...], engine.Grid], bool],
-    ) -> tuple[R, tuple[Any, ...], engine.Grid]:
+        tail_matters: Callable[[R, Arguments, engine.Grid], bool],
+    ) -> tuple[R, Arguments, engine.Grid]:
         """Run a pass on ever longer tables until its result does not rest on their tails."""
         log_emission = self.log_emission(params)
         while True:
@@ -84,18 +77,15 @@ class TableSource(ABC):
     def _differ(self, upper: Array, lower: Array) -> bool:
         return not np.allclose(upper, lower, rtol=1e-14, atol=EXACT)
 
-    def _sweep(self, params: Params, mode: int) -> tuple[Any, tuple[Any, ...], engine.Grid]:
-        def run(log_emission: Array, *rest: Any) -> Any:
-            if not len(self._scratch):
-                self._scratch = np.empty(engine.scratch_size(*log_emission.shape, rest[-1]))
-            return engine.expectations(log_emission, *rest, mode, self._scratch)
-
+    def _sweep(self, params: Params, mode: int) -> tuple[Any, Arguments, engine.Grid]:
+        if not len(self._scratch):
+            self._scratch = np.empty(engine.scratch_size(self.binding.layout))
+        run = partial(engine.expectations, mode=mode, scratch=self._scratch)
         return self._settled(params, run, lambda result, *_: result.score.in_tail > EXACT)
 
     def per_sequence(self, params: Params) -> Array:
         """The log-likelihood of each sequence."""
-        run = engine.log_likelihood
-        return self._settled(params, run, lambda upper, a, _: self._differ(upper, run(*_cut(a))))[0]
+        return self._sweep(params, engine.NO_STATES)[0].loglik
 
     def smoothed(self, params: Params) -> Array:
         """[T, S] P(Z_t | all the data)."""
@@ -103,15 +93,13 @@ class TableSource(ABC):
         self.require_possible(params, result.loglik)
         return engine.normalised_columns(result.occupancy).T
 
-    def filtered(self, params: Params, messages: bool = False) -> tuple[Filtered, tuple[Any, ...]]:
+    def filtered(self, params: Params, messages: bool = False) -> tuple[Filtered, Arguments]:
         """The forward pass, possible or not, and the engine's arguments for it."""
 
-        def tail_matters(upper: Filtered, arguments: tuple[Any, ...], _: engine.Grid) -> bool:
+        def tail_matters(upper: Filtered, arguments: Arguments, _: engine.Grid) -> bool:
             return self._differ(upper.running, engine.filtering(*_cut(arguments)).running)
 
-        return self._settled(
-            params, lambda *a: engine.filtering(*a, messages=messages), tail_matters
-        )[:2]
+        return self._settled(params, partial(engine.filtering, messages=messages), tail_matters)[:2]
 
     def drawn_paths(self, params: Params, draws: int, rng: np.random.Generator) -> Array:
         """[draws, T] exact draws of the path given the data."""
@@ -132,13 +120,12 @@ class TableSource(ABC):
 
     def pointwise(self, params: Params) -> Array:
         """[T] log P(y_t | all other observations)."""
-        allowed = self.binding.allowed
+        # Known states stay when a point is left out, unless they are the observations.
+        known = None if self.binding.observes_states else self.binding.allowed
 
         def run(log_emission: Array, *rest: Any) -> Array:
-            # Known states stay when a point is left out, unless they are the observations.
-            if allowed is None or allowed is log_emission:
-                return engine.leave_one_out(log_emission, np.zeros_like(log_emission), *rest)
-            return engine.leave_one_out(log_emission, allowed, *rest)
+            kept = np.zeros_like(log_emission) if known is None else known
+            return engine.leave_one_out(log_emission, kept, *rest)
 
         return self._settled(params, run, lambda upper, a, _: self._differ(upper, run(*_cut(a))))[0]
 
@@ -147,7 +134,7 @@ class TableSource(ABC):
             raise self.impossible(params)
 
 
-def _cut(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _cut(arguments: Arguments) -> Arguments:
     """The same tables with no tail: a lower bound, as the tail is an upper one."""
     log_emission, chain, tail_weights, layout = arguments
     return log_emission, chain, np.full_like(tail_weights, -np.inf), layout

@@ -4,15 +4,17 @@ import argparse
 import importlib
 import os
 
-SUITES = ["sketch", "mhsmm", "hmm", "scaling", "bayes", "sampler"]
+SUITES = ["mhsmm", "hmm", "scaling", "bayes", "sampler"]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", choices=SUITES, help="by default, all")
     parser.add_argument("--quick", action="store_true", help="small inputs only")
+    parser.add_argument("--seed", type=int, default=0, help="from which shapes are drawn")
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ["BENCHMARK_SEED"] = str(arguments.seed)
     print("| Work | Peer | Ours (ms) | Peer (ms) | Ratio | Target |\n|---|---|--:|--:|--:|--:|")
     for suite in arguments.suites or SUITES:
         rows = importlib.import_module(f"tests.benchmarks.{suite}").rows(arguments.quick)

@@ -23,17 +23,21 @@ def two_cores(quick):
     scale = 10 if quick else 1
     y, many = MODEL.simulate(50_000 // scale, 1)[0], MODEL.simulate([2000] * (800 // scale), 1)[0]
     small, options = bh.fit_mle(MODEL, y[:5000]), {"random_seed": 1, "progressbar": False}
+    long = MODEL.simulate(2_000_000 // scale, 1)[0]
     jobs = {
         "Restarts": lambda n_jobs: bh.fit_mle(UNSET, y, n_jobs=n_jobs, **options).estimates,
         "Bootstrap": partial(small.bootstrap, 60 // scale, **options),
         "Many sequences": lambda n_jobs: (
             bh.fit_mle(MODEL, many, n_jobs=n_jobs, **options).estimates
         ),
+        "One long sequence": lambda n_jobs: (
+            bh.fit_mle(MODEL, long, n_jobs=n_jobs, **options).estimates
+        ),
     }
     for name, job in jobs.items():
         assert job(n_jobs=2).identical(job(n_jobs=1))
         two, one = (seconds(partial(job, n_jobs=n), 1, time.perf_counter) for n in (2, 1))
-        yield f"{name} on two cores", "one core", two, one, 1.7
+        yield f"{name} on two cores", "one core", two, one, 1.6 if "long" in name else 1.7
 
 
 def gradient_time(model, data, **more):
@@ -42,14 +46,19 @@ def gradient_time(model, data, **more):
 
 
 def covariates(quick):
-    angle = 2 * np.pi * (np.arange(10_000 if quick else 100_000) % 365) / 365
-    table = pd.DataFrame({"sin": np.sin(angle), "cos": np.cos(angle)})
-    seasonal = MODEL.replace(formulas={"sojourn_mu": "~ sin + cos"}).with_params(
-        sojourn_mu_coef=np.column_stack([np.log([8, 10, 12]), [0.4, 0, -0.3], [0.1, 0.3, 0]])
+    points = 10_000 if quick else 50_000
+    seasonal = MODEL.replace(formulas={"sojourn_mu": "~ x"}).with_params(
+        sojourn_mu_coef=np.column_stack([np.log([8, 10, 12]), [0.4, 0.1, -0.3]])
     )
-    y = seasonal.simulate(len(table), 1, covariates=table)[0]
-    ours, plain = gradient_time(seasonal, y, covariates=table), gradient_time(MODEL, y)
-    yield f"Gradient with 365 covariate rows, T={len(y):,}", "no covariates", ours, plain, 1 / 5
+    values = {
+        "12 covariate rows": np.sin(np.arange(points) // 30 % 12),
+        "a new covariate value at every step": np.random.default_rng(1).normal(size=points),
+    }
+    for name, x in values.items():
+        table = pd.DataFrame({"x": x})
+        y = seasonal.simulate(points, 1, covariates=table)[0]
+        ours, plain = gradient_time(seasonal, y, covariates=table), gradient_time(MODEL, y)
+        yield f"Gradient with {name}, T={points:,}", "no covariates", ours, plain, 1 / 6
 
 
 def observed_chain(quick):

@@ -1,5 +1,6 @@
 """What the benchmarks share: clocks, and the models and data of the speed table."""
 
+import os
 import time
 
 import numpy as np
@@ -7,7 +8,8 @@ from scipy import stats
 
 import bayeshsmm as bh
 
-#: States, table length, time points, mean stay, and the distance between states in sd.
+#: States, table length, time points, mean stay, and the distance between states in sd. Two more
+#: rows are drawn from the seed.
 SPEED_TABLE = [
     (2, 10, 100_000, 4, 2.0),
     (3, 50, 10_000, 10, 2.0),
@@ -16,6 +18,15 @@ SPEED_TABLE = [
     (10, 100, 20_000, 20, 2.0),
     (2, 2000, 48_502, 400, 0.3),
 ]
+
+
+def shapes():
+    """A generator for sizes, so that nothing is tuned to a table."""
+    return np.random.default_rng(int(os.environ.get("BENCHMARK_SEED", "0")))
+
+
+def log_uniform(rng, low, high):
+    return int(np.exp(rng.uniform(np.log(low), np.log(high + 1))))
 
 
 def seconds(function, repeats=5, clock=time.process_time):
@@ -47,7 +58,12 @@ def table_model(states, ages, stay, gap):
 
 def table_rows(quick):
     """The name, model and data of each row of the speed table."""
-    for states, ages, points, stay, gap in SPEED_TABLE[1:2] if quick else SPEED_TABLE:
+    rng = shapes()
+    drawn = [
+        (log_uniform(rng, 2, 6), 5 * stay, log_uniform(rng, 1e4, 1e5), stay, rng.uniform(1, 3))
+        for stay in (log_uniform(rng, 4, 100), log_uniform(rng, 4, 100))
+    ]
+    for states, ages, points, stay, gap in SPEED_TABLE[1:2] if quick else SPEED_TABLE + drawn:
         model = table_model(states, ages, stay, gap)
         yield f"S={states} D={ages} T={points:,}", model, model.simulate(points, 1)[0]
 

@@ -20,8 +20,9 @@ class Case:
     log_initial: np.ndarray | None
     by_state: bool
     under_way: bool = False
+    listed: int = engine.UNLIMITED
 
-    def arguments(self):
+    def arguments(self, copies=1):
         S, T = self.log_emission.shape
         state, target = np.nonzero(~np.eye(S, dtype=bool))
         if self.by_state:
@@ -36,11 +37,12 @@ class Case:
             np.zeros((1, S)) if stationary else self.log_initial[None].copy(),
         )
         layout = engine.make_layout(
-            [T],
-            np.arange(T),
+            T * np.arange(1, copies + 1),
+            np.tile(np.arange(T), copies),
             state,
             None if self.by_state else target,
             start=engine.STATIONARY if stationary else vector_start,
+            listed=self.listed,
         )
         return self.log_emission, chain, weights[:, :, None].copy(), layout
 

@@ -8,34 +8,71 @@ from scipy.special import logsumexp
 from bayeshsmm import engine
 from bayeshsmm.engine import hazards
 from tests.engine.dense import dense_results, enumerate_paths, path_log_probability, random_case
+from tests.engine.long_cases import KINDS, long_case, results_by_stays
 
+ROUTES = engine.IN_LANES, engine.IN_PANELS, engine.BY_START
+CLOSE = {"rtol": 1e-11, "atol": 1e-8, "equal_nan": False}
 seeds = st.integers(0, 2**32)
 quick = settings(max_examples=150, deadline=None, derandomize=True)
 
 
-def check_every_entry_point(case):
-    truth, arguments = dense_results(case), case.arguments()
-    loglik = truth["running"][-1]
-    close = {"rtol": 1e-11, "atol": 1e-8, "equal_nan": False}
-    assert_allclose(engine.log_likelihood(*arguments), loglik, **close)
-    filtered = engine.filtering(*arguments, messages=True)
-    assert_allclose(filtered.running, truth["running"], **close)
-    assert_allclose(filtered.probabilities, truth["filtered"], **close)
-    expected = engine.expectations(*arguments, engine.BY_TIME, np.empty(0))
-    assert_allclose(expected.loglik, loglik, **close)
-    assert_allclose(expected.occupancy.T, truth["smoothed"], **close)
-    assert all(np.isfinite(table).all() for table in expected.score.gradient)
-    path, score = engine.viterbi(*arguments)
-    assert_allclose(score, truth["best"], **close)
+def check_every_route(case, truth):
+    """Returns the passes that did the work. Five copies of a short case fill most of the lanes."""
+    copies, routes, scores = 5 if len(truth["running"]) < 100 else 1, [], []
+    for fastest in ROUTES:
+        found = engine.expectations(*case.arguments(copies), engine.BY_TIME, np.empty(0), fastest)
+        assert_allclose(found.loglik, truth["running"][-1], **CLOSE)
+        assert_allclose(found.occupancy.T, np.tile(truth["smoothed"], (copies, 1)), **CLOSE)
+        assert all(np.isfinite(table).all() for table in found.score.gradient)
+        alone = engine.expectations(*case.arguments(copies), engine.NO_STATES, np.empty(0), fastest)
+        assert_allclose(alone.loglik, truth["running"][-1], **CLOSE)
+        (on_stay, *rest), stays, in_tail = found.score
+        if not case.listed:  # it is then the gradient for smooth changes of the law
+            k = np.arange(1.0, on_stay.shape[2] + 1)
+            on_stay = on_stay @ np.array([np.log(k), k / len(k), 1 / k]).T
+        routes.append(found.route[0])
+        scores.append(np.concatenate([np.ravel(x) for x in (on_stay, *rest, stays, in_tail)]))
+    assert_allclose(scores[:-1], [scores[-1]] * 2, rtol=1e-8, atol=1e-7)
+    return routes
+
+
+def check_every_entry_point(case, results=dense_results):
+    truth, arguments = results(case), case.arguments()
+    routes, filtered = check_every_route(case, truth), engine.filtering(*arguments, messages=True)
+    assert_allclose(filtered.running, truth["running"], **CLOSE)
+    assert_allclose(filtered.probabilities, truth["filtered"], **CLOSE)
+    plain = hazards.PlainPass(*arguments).forward(0)
+    assert_allclose(plain.shift.cumsum(), truth["running"], **CLOSE)
+    (path, score), loglik = engine.viterbi(*arguments), truth["running"][-1]
+    assert_allclose(score, truth["best"], **CLOSE)
     if loglik > -np.inf:
         laws = case.laws()
-        assert_allclose(path_log_probability(case, path, laws), truth["best"], **close)
-        allowed = np.zeros_like(case.log_emission)
-        pointwise = engine.leave_one_out(arguments[0], allowed, *arguments[1:])
-        assert_allclose(pointwise, truth["pointwise"], **close)
+        assert_allclose(path_log_probability(case, path, laws), truth["best"], **CLOSE)
+        if "pointwise" in truth:
+            allowed = np.zeros_like(case.log_emission)
+            pointwise = engine.leave_one_out(arguments[0], allowed, *arguments[1:])
+            assert_allclose(pointwise, truth["pointwise"], **CLOSE)
         for draw in engine.sample_paths(*arguments, filtered, 2, np.random.default_rng(0)):
             assert truth["smoothed"][np.arange(len(draw)), draw].min() > 1e-12
             assert path_log_probability(case, draw, laws) > loglik - 30 - 1.1 * len(draw)
+    return routes
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "numbers", [range(4), pytest.param(range(4, 100), marks=pytest.mark.study)], ids=["few", "many"]
+)
+def test_long_models(kind, numbers):
+    for seed in numbers:
+        check_every_entry_point(long_case((seed, KINDS.index(kind)), kind), results_by_stays)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_two_kinds_of_truth_agree(seed):
+    case = random_case(seed, hard=True)
+    dense = dense_results(case)
+    for name, value in results_by_stays(case).items():
+        assert_allclose(value, dense[name], **CLOSE)
 
 
 @quick
@@ -70,13 +107,16 @@ def test_enumeration_of_paths(seed, hard):
 @given(seeds, st.booleans())
 def test_gradient_matches_finite_differences(seed, hard):
     log_emission, chain, weights, layout = random_case(seed, hard=hard).arguments()
-    scratch = np.full(engine.scratch_size(*log_emission.shape, layout), np.nan)
+    scratch = np.full(engine.scratch_size(layout), np.nan)
     expected = engine.expectations(log_emission, chain, weights, layout, engine.BY_ROW, scratch)
     if expected.loglik[0] == -np.inf:
         assert not expected.occupancy.any()
         return
     rng = np.random.default_rng(seed)
-    tables, gradients = [log_emission, *chain], [expected.occupancy, *expected.score.gradient]
+    tables, gradients = (
+        [log_emission, *chain[:3]],
+        [expected.occupancy, *expected.score.gradient[:3]],
+    )
     for k, gradient in enumerate(gradients):
         direction = rng.normal(size=gradient.shape)
 
@@ -113,10 +153,12 @@ def test_the_plain_pass_can_stop_and_go_on(seed, hard, share):
     case = random_case(seed, hard=hard)
     truth, (log_emission, chain, weights, layout) = dense_results(case), case.arguments()
     plain = hazards.PlainPass(log_emission, chain, weights, layout)
-    rates, laws = plain.hazards, plain.laws
-    mass, stop = np.full(rates.lasting.shape[1:], -np.inf), int(share * len(laws))
+    rates, groups = plain.hazards, plain.groups
+    mass, stop = np.full(rates.bounds.at_most.shape, -np.inf), int(share * len(groups))
     shifts = [
-        hazards.advance(rates, laws[:b], mass, log_emission, layout.row[a:b], hazards.MARGIN).shift
-        for a, b in [(0, stop), (stop, len(laws))]
+        hazards.advance(
+            rates, groups[:b], 0, mass, log_emission, layout.row[a:b], hazards.MARGIN
+        ).shift
+        for a, b in [(0, stop), (stop, len(groups))]
     ]
     assert_allclose(np.concatenate(shifts).cumsum(), truth["running"], rtol=1e-11, atol=1e-8)

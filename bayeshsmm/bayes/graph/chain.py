@@ -33,30 +33,31 @@ class SymbolicChain(NamedTuple):
         cls,
         law: StayLaw,
         values: Params,
-        groups: Tensor,
         layout: engine.Layout,
         limits: engine.Limits,
         counts: Sequence[Tensor] = (),
     ) -> "SymbolicChain":
-        """`values` have a leading axis of 1 or `groups`. Any field may be a tensor."""
-        graph = None
+        """`values` have a leading axis of 1 or of the groups. Any field may be a tensor."""
+        graph, blended = None, law.linked is not None and not law.bounded
         if whole := law.whole_table(TENSORS):
             stays = [whole[0], floats(whole[1].tail_weights)]
         else:
-            lengths = pt.dvector("lengths")
-            table: Tensor = law.log_pmf(lengths)
-            stays = frontier([table], [lengths])
-            graph = FrozenFunctionGraph.from_io([lengths, *stays], [table])
+            given = [pt.dvector("lengths"), *[pt.dtensor3("nodes")] * blended]
+            table: Tensor = law.log_pmf(*given)
+            stays = frontier([table], given)
+            graph = FrozenFunctionGraph.from_io([*given, *stays], [table])
+            stays = [law.linked] * blended + stays
         longest = pt.maximum(limits.longest, _CHEAP)
         limits = limits._replace(
             longest=longest,
             at_least=pt.maximum(limits.at_least, law.support),
+            listed=law.support,
             at_most=2 * longest + _FURTHEST,
         )
         arrays = {name: x for name, x in layout._asdict().items() if name != "start"}
-        named = ChainInputs(*jump_tables(TENSORS, values, groups), floats(list(limits)), **arrays)
+        named = ChainInputs(*jump_tables(TENSORS, values), floats(list(limits)), **arrays)
         inputs = list(map(pt.as_tensor, [*named, *counts, *stays]))
-        return cls(Form(layout.start, len(counts) > 0, graph), inputs)
+        return cls(Form(layout.start, len(counts) > 0, graph, blended), inputs)
 
     @property
     def named(self) -> ChainInputs:
@@ -83,8 +84,9 @@ class SymbolicChain(NamedTuple):
         else:
             law, limits = law_functions(self.form, linker)[0], engine.Limits(*given.limits)
             limits = limits._replace(tolerance=EXACT, at_least=max(limits.at_least, at_least))
-            table, grid = engine.choose_grid(lambda lengths: law(lengths, *stays)[0], limits)
-        return engine.Chain(table, given.log_transition, given.log_initial), grid
+            linked, others = (stays[0], stays[1:]) if self.form.blended else (None, stays)
+            table, grid = engine.choose_grid(lambda *at: law(*at, *others)[0], limits, linked)
+        return grid.chain(table, given.log_transition, given.log_initial), grid
 
 
 class Drawn(Op):

@@ -53,17 +53,16 @@ class ModelProcess:
         params = dict(zip(structure.parameters, inputs, strict=True))
         matrices = {name: wrap(matrix) for name, matrix in binding.matrices.items()}
         values = structure.expand(TENSORS, params, matrices, structure.natural)
-        varying = list(structure.designs_of(emissions=False))
+        varying = structure.varying_stays
         groups = matrices[varying[0]].shape[0] if varying else 1
-        law = structure.stays.law(TENSORS, values, groups, structure.stays_vary)
+        many = any(len(binding.matrices[name]) > engine.FEW_GROUPS for name in varying)
+        law = structure.stays.law(TENSORS, values, groups, varying, many)
         longest, counts = wrap(float(binding.longest)), list(map(wrap, binding.stay_counts or ()))
         limits = engine.Limits(
             longest, wrap(float(len(self.observed))), self.tolerance, longest if counts else 1
         )
         arrays = {k: wrap(x) for k, x in binding.layout._asdict().items() if k != "start"}
-        chain = SymbolicChain.new(
-            law, values, groups, binding.layout._replace(**arrays), limits, counts
-        )
+        chain = SymbolicChain.new(law, values, binding.layout._replace(**arrays), limits, counts)
         table = floats([[0.0]] if binding.stay_counts is not None else 0.0)
         if structure.emissions:
             points = [

@@ -108,13 +108,17 @@ def tensor_process(
     if foreign:  # only the distribution's shape is used here
         values["sojourn"] = with_leading_axis("sojourn", pt.zeros_like(sojourn), (states,))
     group, count, values = _grouped(values, steps, foreign)
-    varying = any(varies(values[name]) for part in stays.parts for name in part.names.values())
-    law = stays.law(TENSORS, values, count, varying)
-    law = _law_of_distribution(sojourn, shift, count, states) if foreign else law
+    varying = [name for name in stays.names() if varies(values[name])]
+    many = any(size_along(values[name], 0) > engine.FEW_GROUPS for name in varying)
+    law = stays.law(TENSORS, values, count, varying, many)
+    if foreign:
+        law = _law_of_distribution(
+            sojourn, shift, count if varies(values["sojourn"]) else 1, states
+        )
     start = engine.UNDER_WAY if first == "under_way" else engine.FRESH
     layout = _layout(steps, stays, group, engine.STATIONARY if stationary else start)
     limits = engine.Limits(steps.lengths.max(), steps.size, EXACT, one_mode=not foreign)
-    chain = SymbolicChain.new(law, values, count, layout, limits)
+    chain = SymbolicChain.new(law, values, layout, limits)
     inputs = [valid, _known(known_states, states, steps), *chain.inputs]
     inputs += emissions.inputs(states, steps)
     return TensorProcess(chain.form, len(chain.inputs), emissions), inputs
@@ -221,7 +225,9 @@ def _law_of_distribution(dist: Tensor, shift: Any, groups: Tensor, states: int) 
 
 
 def _layout(steps: Steps, stays: Stays, group: Tensor | None, start: int) -> engine.Layout:
-    layout: Any = engine.make_layout([1], [], stays.state, stays.target, start=start)
+    layout: Any = engine.make_layout(
+        [1], [], stays.state, stays.target, start=start, listed=stays.listed
+    )
     layout = layout._replace(
         ends=steps.ends, row=pt.arange(steps.size, dtype="int32"), opening=pt.zeros_like(steps.ends)
     )

@@ -25,8 +25,21 @@ from bayeshsmm.bayes.graph.internals import (
     register_funcify_and_cache_key,
 )
 from bayeshsmm.bayes.graph.tensors import Tensor
-from bayeshsmm.engine import BY_ROW, GROWTH, Chain, Layout, Limits, StayCounts, grid
+from bayeshsmm.engine import (
+    BY_ROW,
+    BY_SIZE,
+    GROWTH,
+    Chain,
+    Layout,
+    Limits,
+    StayCounts,
+    blends,
+    grid,
+    long_tables,
+)
 from bayeshsmm.engine.jit import linked
+from bayeshsmm.engine.observed import compiled_score_of_stays
+from bayeshsmm.engine.passes import compiled_expectations
 
 #: Changes with any source that ends up in a compiled graph; PyTensor's cache cannot tell.
 _SOURCE_KEY = hashlib.sha256(engine.SOURCE_KEY.encode() + Path(__file__).read_bytes()).hexdigest()
@@ -43,6 +56,7 @@ class ChainInputs(NamedTuple):
     group: Tensor
     state: Tensor
     target: Tensor
+    listed: Tensor
     opening_group: Tensor
     opening: Tensor
 
@@ -61,6 +75,8 @@ class Form(NamedTuple):
     counted: bool
     #: From lengths [L] and parameters to log pmfs [G, W, L].
     law: FrozenFunctionGraph | None
+    #: Whether the first of those are the links of a `Blend`.
+    blended: bool = False
 
     @property
     def first_stay(self) -> int:
@@ -97,16 +113,16 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
     """The op as a function, in Python or in Numba according to `tools`."""
     jit, dense, start = tools.jit, tools.dense, form.start
     first_stay, pulled = form.first_stay, len(form.differentiable) - 3
-    expectations = tools.expectations
-    scratch_size = tools.scratch_size
-    score_of_stays = tools.score_of_stays
+    expectations, score_of_stays, probes_for = (
+        tools.expectations,
+        tools.score_of_stays,
+        tools.probes_for,
+    )
+    few_lengths, few_weights = tools.few_lengths, tools.few_weights
 
     @jit
     def recursion(x: Any, chain: Chain, weights: Array, layout: Layout) -> Any:
-        table = dense(x[0])
-        # One block for all large arrays, which the allocator then keeps between calls.
-        scratch = np.empty(scratch_size(table.shape[0], table.shape[1], layout))
-        found = expectations(table, chain, weights, layout, BY_ROW, scratch)
+        found = expectations(dense(x[0]), chain, weights, layout, BY_ROW, np.empty(0), BY_SIZE)
         return found.loglik.sum(), found.occupancy, found.score
 
     @jit
@@ -122,77 +138,107 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
     score_of = counting if form.counted else recursion
 
     @jit
-    def sweep(x: Any, table: Array, weights: Array) -> Any:
+    def sweep(x: Any, table: Array, weights: Array, position: Array) -> Any:
         given = ChainInputs(*x[1:_FIRST_COUNT])
         steps = dense(given.ends), dense(given.row), dense(given.group)
-        windows = dense(given.state), dense(given.target)
+        windows = dense(given.state), dense(given.target), dense(given.listed)
         layout = Layout(*steps, *windows, start, dense(given.opening_group), dense(given.opening))
-        chain = Chain(table, dense(given.log_transition), dense(given.log_initial))
+        chain = Chain(table, dense(given.log_transition), dense(given.log_initial), position)
         return score_of(x, chain, weights, layout)
 
     @jit
     def on_given_grid(*x: Any) -> Any:
         table, weights = x[first_stay:]
-        value, occupancy, score = sweep(x, dense(table), dense(weights))
-        stay, transition, initial = score.gradient
+        value, occupancy, score = sweep(x, dense(table), dense(weights), np.empty((0, 0, 0)))
+        stay, transition, initial, _ = score.gradient
         return np.asarray(value), occupancy, transition, initial, stay
 
     @jit
     def log_pmf(lengths: Array, params: Any) -> Array:
         return dense(law(lengths, *params)[0])
 
-    search = jit(grid.grid_search(log_pmf, tools.probes_for, tools.propose_grid, tools.verified))
+    search = jit(grid.grid_search(log_pmf, tools))
+    find_blend = jit(blends.blend_search(log_pmf, tools.place_nodes, tools.pieces_needed))
+
+    @jit
+    def limits_of(x: Any, grown: float) -> Limits:
+        longest, points, tolerance, at_least, at_most, one_mode, listed = ChainInputs(
+            *x[1:_FIRST_COUNT]
+        ).limits
+        at_least = max(at_least, min(grown, longest))
+        return Limits(longest, points, tolerance, at_least, at_most, one_mode, listed)
+
+    @jit
+    def settled(x: Any, params: Any, position: Array) -> Any:
+        """The results on a grid that is long enough, and the gradient in the position."""
+        limits = limits_of(x, 0.0)
+        while True:
+            lengths, table, weights, pieces = search(limits, params)
+            value, occupancy, score = sweep(x, table, weights, position)
+            if weights.shape[2] != 1 or not score.in_tail > limits.tolerance:
+                break
+            limits = limits_of(x, GROWTH * (len(lengths) - 1.0))
+        (stay, transition, initial, moved), ages = score.gradient, len(lengths) - weights.shape[2]
+        if pieces > 0:
+            stay, lengths = few_weights(stay, ages, pieces), few_lengths(lengths, ages, pieces)
+        value = np.asarray(value if weights.shape[2] else -np.inf)
+        return (value, occupancy, transition, initial), pull(stay, lengths, *params)[:pulled], moved
 
     @jit
     def on_grid_that_suits(*x: Any) -> Any:
-        longest, points, tolerance, at_least, at_most, one_mode = ChainInputs(
-            *x[1:_FIRST_COUNT]
-        ).limits
-        params = x[first_stay:]
-        while True:
-            limits = Limits(longest, points, tolerance, at_least, at_most, one_mode)
-            lengths, table, weights = search(limits, params)
-            value, occupancy, score = sweep(x, table, weights)
-            if weights.shape[2] != 1 or not score.in_tail > tolerance:
-                break
-            at_least = min(GROWTH * (len(lengths) - 1.0), longest)
-        stay, transition, initial = score.gradient
-        value = np.asarray(value if weights.shape[2] else -np.inf)
-        return (value, occupancy, transition, initial) + pull(stay, lengths, *params)[:pulled]  # noqa: RUF005
+        found, slopes, _ = settled(x, x[first_stay:], np.empty((0, 0, 0)))
+        return found + slopes
 
-    return on_given_grid if form.law is None else on_grid_that_suits
+    @jit
+    def on_a_blend(*x: Any) -> Any:
+        others = x[first_stay:][1:]
+        blend = find_blend(dense(x[first_stay]), probes_for(limits_of(x, 0.0)), others)
+        found, slopes, moved = settled(x, (blend.nodes,) + others, blend.position)  # noqa: RUF005
+        on_links = moved * blend.per_unit if blend.pieces else dense(slopes[0])
+        return found + (on_links,) + slopes[1:]  # noqa: RUF005
+
+    return on_given_grid if form.law is None else on_a_blend if form.blended else on_grid_that_suits
 
 
 _IN_PYTHON = SimpleNamespace(
     jit=np.errstate(all="ignore"),
     dense=lambda array: np.require(array, requirements=["C", "W"]),
-    probes_for=grid.probes_for,
-    propose_grid=grid.propose_grid,
-    verified=grid.verified,
+    **vars(grid.KERNELS),
+    few_weights=long_tables.few_weights,
+    place_nodes=blends.place_nodes,
+    pieces_needed=blends.pieces_needed,
     expectations=engine.expectations,
-    scratch_size=engine.scratch_size,
     score_of_stays=engine.score_of_stays,
 )
 
 
 @cache
-def _in_numba(counted: bool, adaptive: bool) -> SimpleNamespace:
+def _in_numba(counted: bool, adaptive: bool, blended: bool) -> SimpleNamespace:
     """Only the kernels that are needed are linked, as each may first have to be compiled."""
-    line, table, whole = np.empty(0), np.empty((0, 0, 0)), np.empty(0, np.int64)
-    chain, layout = Chain(table, table, np.empty((0, 0))), engine.make_layout([], [], [], start=0)
+    line, table, whole = np.empty(0), np.zeros((1, 1, 1)), np.empty(0, np.int64)
+    chain = (
+        Chain(table, table, table[0]),
+        np.empty((2, 1, 0)),
+        engine.make_layout([1], [0], [0], start=0),
+    )
+    kernels, limits = dict(vars(_IN_PYTHON)), Limits(*[0.0] * len(Limits._fields))
     examples: dict[str, tuple[Any, ...]] = {}
     if counted:
-        counts = StayCounts(whole, whole, whole, whole, whole, line)
-        examples["score_of_stays"] = chain, table, layout, counts
+        examples["score_of_stays"] = *chain, StayCounts(whole, whole, whole, whole, whole, line)
+        kernels["score_of_stays"] = compiled_score_of_stays(*examples["score_of_stays"])
     else:
-        examples["expectations"] = chain.log_initial, chain, table, layout, BY_ROW, line
-        examples["scratch_size"] = 0, 0, layout
+        examples["expectations"] = table[0], *chain, BY_ROW, line, 0
+        kernels["expectations"] = compiled_expectations(*examples["expectations"])
     if adaptive:
-        limits = Limits(*[0.0] * len(Limits._fields))
         examples["probes_for"] = (limits,)
         examples["propose_grid"] = table, line, limits, 0
         examples["verified"] = table, table, limits
-    kernels = vars(_IN_PYTHON)
+        examples["first_dense"] = 0, 0.0
+        examples["few_lengths"] = line, 0, 0
+        examples["whole_table"] = examples["few_weights"] = table, 0, 0
+    if blended:
+        examples["place_nodes"] = table, 0
+        examples["pieces_needed"] = table, blends.Blend(table, table, table[0], 0)
     calls = {name: linked(kernels[name], *example) for name, example in examples.items()}
     return SimpleNamespace(
         **kernels | calls | {"jit": numba_njit(fastmath=False), "dense": np.ascontiguousarray}
@@ -246,8 +292,12 @@ def _compiled(op: ChainLogLik, node: Apply, **_: Any) -> tuple[Any, str | None]:
     if form.law is not None:
         graphs = [function.maker.fgraph for function in law_functions(form, "numba")]
         functions, keys = zip(*map(numba_funcify_and_cache_key, graphs), strict=True)
-    evaluate = _evaluation(form, _in_numba(form.counted, form.law is not None), *functions)
-    described = repr((_SOURCE_KEY, form.start, form.counted, form.differentiable, keys))
+    evaluate = _evaluation(
+        form, _in_numba(form.counted, form.law is not None, form.blended), *functions
+    )
+    described = repr(
+        (_SOURCE_KEY, form.start, form.counted, form.blended, form.differentiable, keys)
+    )
     return evaluate, None if None in keys else hashlib.sha256(described.encode()).hexdigest()
 
 

@@ -69,9 +69,9 @@ class GraphLikelihood(TableSource):
         self._last: Params = {}
         table, allowed, *numbers = self._evaluated(example)
         chain = SymbolicChain.of_numbers(chain.form, numbers)
-        groups, longest = len(chain.named.log_initial), engine.Limits(*chain.named.limits).longest
+        longest = engine.Limits(*chain.named.limits).longest
         allowed = np.array(np.broadcast_to(allowed, table.shape))
-        self.binding = Binding(chain.layout(), groups, {}, int(longest), [], allowed)
+        self.binding = Binding(chain.layout(), {}, int(longest), [], allowed)
 
     def _evaluated(self, params: Params) -> list[Array]:
         if params is not self._last:

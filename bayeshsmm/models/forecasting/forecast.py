@@ -31,7 +31,7 @@ class Present(NamedTuple):
     """Where one sequence stands; the fields are arguments of `look_ahead`."""
 
     hazards: Hazards
-    laws: Array
+    groups: Array
     ages: Array
 
 
@@ -74,7 +74,9 @@ def forecast_mixture(
         sweep = Sweep(likelihood.copy(), params, messages=True)
         presents = [
             Present(
-                sweep.hazards, sweep.laws[at], sweep.ages_at_end(slice(at.start, at.stop - horizon))
+                sweep.hazards,
+                sweep.groups[at],
+                sweep.ages_at_end(slice(at.start, at.stop - horizon)),
             )
             for at in sweep.spans
         ]
@@ -135,14 +137,15 @@ class Request:
         silent, hazards = np.ones((horizon, rows, 1, 1)), presents[0].hazards
 
         def by_state(hazards: Hazards) -> Array:
-            laws = [look_ahead(hazards, each.laws, each.ages, silent, 0) for each in presents]
+            laws = [look_ahead(hazards, each.groups, each.ages, silent, 0) for each in presents]
             return np.reshape(laws, (len(laws), horizon + 1, -1, size)).sum(2)
 
         states = by_state(hazards)[:, 1:]
         # Only a Markov chain's step to the same state leaves the stay unbroken.
-        targets = hazards.successor[:, None] + np.arange(hazards.jump.shape[2])
-        same = targets % size == hazards.state[:, None] % size
-        self._staying += by_state(hazards._replace(jump=np.where(same, hazards.jump, -np.inf)))
+        tables, state = hazards.tables, hazards.state
+        targets = state[tables.successor[:, None] + np.arange(tables.log_jump.shape[2])]
+        jump = np.where(targets % size == state[:, None] % size, tables.log_jump, -np.inf)
+        self._staying += by_state(hazards._replace(tables=tables._replace(log_jump=jump)))
         self._states.append(states)
         self._values.append(values)
         for part in self.parts:

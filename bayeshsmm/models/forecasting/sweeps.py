@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, quietly
-from bayeshsmm.engine.hazards import Backward, Forward, PlainPass
+from bayeshsmm.engine.hazards import Backward, Forward, PlainPass, law_of_ages
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.recording import resized
@@ -48,28 +48,32 @@ class Sweep(PlainPass):
         super().__init__(*arguments)
 
     @cached_property
+    def _each_ahead(self) -> list[Forward]:
+        return list(map(self.forward, range(len(self.spans))))
+
+    @cached_property
     def ahead(self) -> Forward:
         """`forward`, for all the sequences."""
-        return Forward(*map(np.concatenate, zip(*map(self.forward, self.spans), strict=True)))
+        return Forward(*map(np.concatenate, zip(*self._each_ahead, strict=True)))
 
     @cached_property
     def _emitted(self) -> Array:
         return self.emitted(slice(None)) - self.ahead.shift[:, None]
 
     def _backward(self) -> Backward:
-        parts = [self.backward(at, Forward._make(x[at] for x in self.ahead)) for at in self.spans]
+        parts = [self.backward(n, ahead) for n, ahead in enumerate(self._each_ahead)]
         return Backward(*map(np.concatenate, zip(*parts, strict=True)))
 
     def log_forward(self) -> Array:
         """[T, S] log P(y_0..t, Z_t)."""
-        running = np.concatenate([self.ahead.shift[at].cumsum() for at in self.spans])
+        running = np.concatenate([ahead.shift.cumsum() for ahead in self._each_ahead])
         return self.ahead.predicted + self._emitted + running[:, None]
 
     @quietly
     def log_backward(self, markov: bool) -> Array:
         """[T, S] log P(y_t+1.. | Z_t, y_0..t)."""
-        without, _, young = self._backward()
-        shifts = [self.ahead.shift[at] for at in self.spans]
+        without, young = self._backward()
+        shifts = [ahead.shift for ahead in self._each_ahead]
         rest = np.concatenate([np.append(shift[:0:-1].cumsum()[::-1], 0.0) for shift in shifts])
         if markov:
             return young + rest[:, None]
@@ -79,14 +83,14 @@ class Sweep(PlainPass):
 
     def pairwise(self, steps: Array, markov: bool) -> Array:
         """[steps, S, S] P(Z_t, Z_t+1 | all the data) at steps that do not end a sequence."""
-        without, after_entry, _ = self._backward()
-        smoothed = without + self._emitted
-        hazards, size, later = self.hazards, smoothed.shape[1], steps + 1
-        pairs = np.zeros((len(steps), size, size))
-        for w, (i, first) in enumerate(zip(hazards.state, hazards.successor, strict=True)):
-            to = slice(first, first + hazards.jump.shape[2])
-            way = hazards.jump[self.laws[later], w] + after_entry[later, to]
-            pairs[:, i, to] += np.exp(self.ahead.leave[later, w, None] + way)
+        (without, young), (tables, _, state) = self._backward(), self.hazards
+        smoothed, after_entry = without + self._emitted, young + self._emitted[:, state]
+        size, later, jump = smoothed.shape[1], steps + 1, tables.log_jump
+        pairs, groups = np.zeros((len(steps), size, size)), self.groups[later] * (len(jump) > 1)
+        for w, a in np.argwhere((jump > -np.inf).any(0)):
+            to = tables.successor[w] + a
+            way = jump[groups, w, a] + after_entry[later, to]
+            pairs[:, state[w], state[to]] += np.exp(self.ahead.leave[later, w] + way)
         if not markov:
             same = np.arange(size)
             pairs[:, same, same] = np.exp(smoothed[steps]) - pairs.sum(2)
@@ -95,15 +99,7 @@ class Sweep(PlainPass):
     @quietly
     def ages_at_end(self, past: slice) -> Array:
         """[W, D + 1] the law of window and age at the last of these steps, from the messages."""
-        hazards, filtered, laws = self.hazards, self.filtered, self.laws[past][::-1]
-        last, ages = hazards.lasting.shape[2] - 1, np.arange(len(laws))
-        since = (self.emitted(past) - filtered.shift[past, None])[::-1].cumsum(0)
-        mass = (filtered.entry[past][::-1] + since)[:, hazards.state]
-        mass += hazards.lasting[laws, :, np.minimum(ages, last)]
-        old = slice(last + 1, None)
-        mass[old] += (ages[old] - last)[:, None] * hazards.going_on[laws[old], :, last]
-        mass = np.exp(mass - mass.max())
-        law = np.zeros((last + 1, mass.shape[1]))
-        law[: len(mass)] = mass[: last + 1]
-        law[last] += mass[old].sum(0)
-        return np.ascontiguousarray(law.T / law.sum())
+        since = (self.emitted(past) - self.filtered.shift[past, None])[::-1].cumsum(0)
+        mass = self.filtered.entry[past][::-1] + since[:, self.hazards.state]
+        law = law_of_ages(self.hazards.tables, self.groups[past], mass.T.copy(), True)
+        return law / law.sum()

@@ -11,7 +11,8 @@ from bayeshsmm.basics import Array, quietly, xr
 from bayeshsmm.data.clocks import following
 from bayeshsmm.data.symbols import label_index
 from bayeshsmm.data.time_index import check_continues
-from bayeshsmm.engine.hazards import MARGIN, Hazards, PlainPass, advance
+from bayeshsmm.engine.hazards import Hazards, advance, hazards_of, law_of_ages
+from bayeshsmm.engine.logs import MARGIN
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.emission.symbols import words
 from bayeshsmm.models.binding import DataSample, chain_layout, covariate_rows
@@ -37,7 +38,7 @@ class _Tables(NamedTuple):
 
 class _Filter(NamedTuple):
     tables: _Tables
-    masses: list[Array]  #: for each bound, the log law of window and age, up to the oldest
+    masses: list[Array]  #: for each bound, the cells by window and age, up to the oldest
     recent: pd.DataFrame | None  #: the covariates of the stays that the table still follows
     points: int
     loglik: float
@@ -75,7 +76,7 @@ class Tracker:
     def probabilities(self) -> pd.Series:
         """P(state at the last point | the data so far)."""
         now = self._started()
-        by_state = np.bincount(now.tables.bounds[0].state, np.exp(now.masses[0]).sum(1))
+        by_state = np.bincount(now.tables.bounds[0].state, _ages(now).sum(1))
         states = label_index(structure_of(self.model).states, "state")
         return pd.Series(by_state / by_state.sum(), states, name="probability")
 
@@ -132,10 +133,10 @@ class Tracker:
         # No stay that is alive reaches a bounding tail, so the ages carry over to longer tables.
         tables = self._tables(now.tables, rows, now.points + horizon)
         request.check_work(tables.ages)
-        ages = np.exp(_widened(now.masses[0], tables.ages + 1, tables.ages))
-        laws = _laws(tables, now.points, min(now.points, now.tables.ages + 1), horizon)
+        ages = np.pad(_ages(now), [(0, 0), (0, tables.ages - now.tables.ages)])
+        groups = _groups(tables, min(now.points, now.tables.ages + 1) + horizon)
         last = {column: codes[None] for column, codes in self._symbols.items()}
-        request.add(values_of(self.model), [Present(tables.bounds[0], laws, ages)], last)
+        request.add(values_of(self.model), [Present(tables.bounds[0], groups, ages)], last)
         return request.result()
 
     def _as_sequence(self, data: Any) -> Any:
@@ -201,13 +202,11 @@ class Tracker:
         groups, matrices = covariate_rows(structure.designs_of(emissions=False), rows)
         values = structure.chain_values(values_of(self.model), matrices)
         limits = engine.Limits(longest, 1, _TABLE_TOLERANCE, old.ages if old else at_least)
-        chain, grid = chain_tables(
-            structure, values, 1 if groups is None else groups.max() + 1, limits
-        )
+        chain, grid = chain_tables(structure, values, limits)
         layout = chain_layout(structure, np.array([1]), [], groups)
         tails = [grid.tail_weights] + [np.full_like(grid.tail_weights, -np.inf)] * (not grid.exact)
         final = grid.mix is not None or not grid.tail_weights.size
-        bounds = [PlainPass(np.empty(0), chain, tail, layout).hazards for tail in tails]
+        bounds = [hazards_of(chain, tail, layout) for tail in tails]
         return _Tables(bounds, groups, grid.ages, longest, final)
 
     @quietly
@@ -225,10 +224,10 @@ class Tracker:
                 done, windows = points - len(densities), len(tables.bounds[0].state)
                 masses = before.masses if before else [np.empty((windows, 0))] * len(tables.bounds)
                 masses = [_widened(mass, len(densities), tables.ages) for mass in masses]
-                laws = _laws(tables, done, min(done, tables.ages + 1), len(densities))
+                groups = _groups(tables, min(done, tables.ages + 1) + len(densities))
                 table, steps = densities.T.copy(), np.arange(len(densities), dtype=np.int32)
                 passes = [
-                    advance(hazards, laws, mass, table, steps, MARGIN)
+                    advance(hazards, groups, 0, mass, table, steps, MARGIN)
                     for hazards, mass in zip(tables.bounds, masses, strict=True)
                 ]
                 if np.allclose(passes[0].shift, passes[-1].shift, 1e-14, _STEP_TOLERANCE):
@@ -258,9 +257,12 @@ def _trimmed(mass: Array) -> Array:
     return mass[:, : np.flatnonzero((mass > -np.inf).any(0)).max(initial=0) + 1].copy()
 
 
-def _laws(tables: _Tables, done: int, kept: int, new: int) -> Array:
-    """The law of a stay that begins at each of the last `kept` of `done` points and the next."""
-    laws = np.zeros(kept + new, np.int64) if tables.groups is None else tables.groups.astype("i8")
-    if kept == done:
-        laws[0] = len(tables.bounds[0].jump)
-    return laws
+def _groups(tables: _Tables, steps: int) -> Array:
+    """Those of the last steps; with covariates, of all that the tables were made for."""
+    return np.zeros(steps, np.int64) if tables.groups is None else tables.groups.astype(np.int64)
+
+
+def _ages(now: _Filter) -> Array:
+    """[W, D + 1] the law of window and age."""
+    groups = _groups(now.tables, min(now.points, now.tables.ages + 1))
+    return law_of_ages(now.tables.bounds[0].tables, groups, now.masses[0], False)
