@@ -10,6 +10,8 @@ from typing import Any
 _sigaction = ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *_: None
 #: Room for any system's `struct sigaction`, which is only ever copied whole.
 _Action = ctypes.c_char * 256
+#: The user's handler, once for each call under way on the main thread.
+_held: list[Any] = []
 
 
 def _set_python_handler(handler: Any) -> None:
@@ -21,10 +23,12 @@ def _set_python_handler(handler: Any) -> None:
 
 
 def _watched[R](function: Callable[[], R], at_once: bool) -> R:
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    if threading.current_thread() is not threading.main_thread() or (_held and not at_once):
         return function()
-    pending: list[Any] = []
+    present, pending = signal.getsignal(signal.SIGINT), []
+    if not callable(present):
+        return function()
+    handler = _held[0] if _held else present
 
     def receive(*event: Any) -> None:
         pending.append(event)
@@ -34,16 +38,19 @@ def _watched[R](function: Callable[[], R], at_once: bool) -> R:
 
     _set_python_handler(receive)
     try:
+        _held.append(handler)
         result = function()
     finally:
-        _set_python_handler(handler)
+        _held.pop()
+        _set_python_handler(present)
     if pending:
         handler(*pending[0])
     return result
 
 
 def uninterrupted[R](function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
-    """Call a function, and only then handle a Ctrl-C that came in the meantime."""
+    """Call a function, and only then handle a Ctrl-C that came in the meantime. Calls within it
+    need no handler of their own, which costs as much as a small kernel."""
     return _watched(lambda: function(*args, **kwargs), at_once=False)
 
 

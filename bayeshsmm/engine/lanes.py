@@ -35,15 +35,16 @@ REACH, AGES = 384, 401
 #: The rows of `Rules.law` after the three parts: the pruning bounds.
 AT_MOST, AT_LEAST, EDGE_AT_MOST = 3, 4, 5
 #: The rows of `Batch.lanes`. A stretch that begins in mid-sequence has the opening -1, and is
-#: met under way. One that ends there does not close. ALIKE are whole sequences of one length.
+#: met under way. One that ends there does not close. Lanes are ALIKE in these and in length.
 FIRST, LENGTH, OPENING, CLOSES, ALIKE, _GROUP = range(6)
 #: The rows of `Batch.totals`. SAFE is positive if no floor can have mattered to a Markov chain.
 SIGN, LOGLIK, UPPER, LOWER, SAFE = range(5)
 # The vectors in a window's row of `Batch.cells`. By the steps of a block: the masses that enter
 # (and then enter the next), that leave (from the step before on), and that are due to leave.
 _ENTRY, _ENDED, _PENDING = 0, BLOCK + 2, 2 * BLOCK + 2
-# The block's emissions; the mass of the stay at the edge; the largest mass; P(a stay is under way).
-_THROUGH, _EDGE, _HEAVIEST, _INSIDE = range(3 * BLOCK + 2, 3 * BLOCK + 6)
+# The block's emissions; the mass of the stay at the edge, and that rounded down; the largest mass;
+# the probability that a stay is under way.
+_THROUGH, _EDGE, _EDGE_BELOW, _HEAVIEST, _INSIDE = range(3 * BLOCK + 2, 3 * BLOCK + 7)
 #: By age: each start's mass at the first step of the block in hand, and the gradient in the pmf.
 MASS, ON_LAW, CELLS = _INSIDE + 1, _INSIDE + 1 + AGES, _INSIDE + 1 + 2 * AGES
 
@@ -65,7 +66,7 @@ class Batch(NamedTuple):
     weight: Floats  #: [step, S] the emissions over their largest; 1 past a stretch's end
     after_leave: Floats  #: [step, W], until the forward sweep leaves state probabilities here
     after_entry: Floats  #: [step, W]
-    closing: Floats  #: [step, W] the part of that in which the stay outlasts the stretch
+    closing: Floats  #: [step, W] its part in which the stay outlasts the stretch, rounded down
     scale: Floats  #: [block + 1] what the backward sweep was multiplied by as it opened each
     reach: Ints  #: [block + 1, W] how many ages it followed there
     #: [W, 3] the ages in MASS, the first step of `closing`, and the oldest block that matters
@@ -133,6 +134,15 @@ def weigh(log_emission: Floats, layout: Layout, batch: Batch, steps: int) -> Non
             peaks = peaks + peak
         taken = taken + peaks
     store(batch.totals, LOGLIK * LANES, taken)
+    # An end in mid-sequence cancels, so it may be anything. An arbitrary one makes the check of a
+    # cut a test of forgetting, even where the data beyond are missing.
+    for k in range(LANES):
+        length = batch.lanes[LENGTH, k]
+        for row in range(max(length - 2, 0) * S, 0 if batch.lanes[CLOSES, k] else length * S):
+            arbitrary = 1 / (
+                1 + (length * S - row) * (length * S - row) % 7 + (length * S - row) / S
+            )
+            put(weight, row * LANES + k, get(weight, row * LANES + k) * arbitrary)
 
 
 @inline
@@ -308,7 +318,7 @@ def backward(layout: Layout, tables: Tables, rules: Rules, batch: Batch, steps: 
     for w in range(W):
         marks[w, 0], marks[w, 1] = -BLOCK, -1
         for k in range(MASS):
-            set_cell(batch, w, k, splat(1.0 * (_THROUGH <= k <= _EDGE)))
+            set_cell(batch, w, k, splat(1.0 * (_THROUGH <= k <= _EDGE_BELOW)))
     for block in range(steps // BLOCK, -1, -1):
         last, heaviest = block * BLOCK - 1, splat(FLOOR)
         store(batch.scale, block * LANES, scale)
@@ -319,17 +329,22 @@ def backward(layout: Layout, tables: Tables, rules: Rules, batch: Batch, steps: 
             )
             if ages > rules.reach:
                 return False
+            if open_edge:
+                below = cell(batch, w, _EDGE_BELOW) * cell(batch, w, _THROUGH)
+                set_cell(batch, w, _EDGE_BELOW, below * scale)
             _open(rules, batch, w, ages, scale, FLOOR)
             set_cell(batch, w, _HEAVIEST, cell(batch, w, _HEAVIEST) * scale)
             put(batch.reach, block * W + w, ages)
-            if block % _BLOCKS_PER_PRUNING == 0 and (ages > BLOCK or open_edge):
+            if block % _BLOCKS_PER_PRUNING == 1 and (ages > BLOCK or open_edge):
                 ages = _prune(rules, batch, w, ages, last)
             put(marks, 3 * w, ages)
             for i in range(BLOCK if block and get(marks, 3 * w + 1) < 0 else 0):
                 lasts = _from_the_end(rules, batch.lanes, _law_row(w, LASTS), last - i)
-                lasts = lasts * cell(batch, w, _EDGE)
-                set_cell(batch, w, _PENDING + i, cell(batch, w, _PENDING + i) + lasts)
-                store(batch.closing, ((last - i) * W + w) * LANES, lasts)
+                due = cell(batch, w, _PENDING + i) + lasts * cell(batch, w, _EDGE)
+                set_cell(batch, w, _PENDING + i, due)
+                store(
+                    batch.closing, ((last - i) * W + w) * LANES, lasts * cell(batch, w, _EDGE_BELOW)
+                )
         if block == 0:
             break
         for i in range(BLOCK):
@@ -356,7 +371,7 @@ def backward(layout: Layout, tables: Tables, rules: Rules, batch: Batch, steps: 
         scale = simd.doubled(0.0 - simd.binade(heaviest))
     upper = splat(0.0)
     for w in range(W):
-        following = _whole_stay(tables, rules, batch, w)
+        following = _whole_stay(tables, rules, batch, w, _EDGE)
         for age in range(batch.reach[0, w]):
             x = cell(batch, w, MASS + BLOCK + 1 + age)
             following = following + x * _first_law(tables, rules, batch.lanes, w, age)
@@ -370,14 +385,14 @@ def backward(layout: Layout, tables: Tables, rules: Rules, batch: Batch, steps: 
 
 
 @inline
-def _whole_stay(tables: Tables, rules: Rules, batch: Batch, w: int) -> Any:
+def _whole_stay(tables: Tables, rules: Rules, batch: Batch, w: int, mass: int) -> Any:
     """After the backward sweep, the term of a stay that fills its stretch."""
     lasts = splat(0.0)
     for k in range(LANES if batch.marks[w, 1] < 0 else 0):
         row = _law_row(w, _first_part(tables, batch.lanes, k) + 1)
         age = min(batch.lanes[LENGTH, k] - 1, rules.reach)
         lasts = with_lane(lasts, k, get(rules.law, row + age))
-    return lasts * cell(batch, w, _EDGE)
+    return simd.if_positive(lasts * cell(batch, w, mass), lasts)
 
 
 @inline
@@ -483,7 +498,7 @@ def forward(
             share * opening_of(tables, batch.lanes, w),
             share * cell(batch, w, _INSIDE),
         )
-        whole = opening * _whole_stay(tables, rules, batch, w)
+        whole = opening * _whole_stay(tables, rules, batch, w, _EDGE_BELOW)
         _count_edge(tables, rules, batch, counts, w, (0, True, True), whole)
         for k in range(LANES):
             if batch.lanes[OPENING, k] >= 0:

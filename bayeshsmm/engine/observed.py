@@ -115,7 +115,7 @@ def score_of_stays(
     tables, moves = build_tables(chain, tail_weights, layout), np.zeros(chain.log_transition.shape)
     counts = no_counts(tables)
     terms = _count_stays(chain, layout, tables, counted, counts, moves)
-    score = pull_back(chain, tail_weights, layout, tables, counts)
+    score = pull_back(chain, tail_weights, layout, tables, counts, True)
     np.add(score.gradient.log_transition, moves, score.gradient.log_transition)
     return terms, score
 
@@ -128,6 +128,6 @@ def compiled_score_of_stays(
     calls = {
         build_tables: (chain, weights, layout),
         _count_stays: (chain, layout, tables, counted, no_counts(tables), weights),
-        pull_back: (chain, weights, layout, tables, no_counts(tables)),
+        pull_back: (chain, weights, layout, tables, no_counts(tables), True),
     }
     return composed(score_of_stays, calls, no_counts)

@@ -124,6 +124,7 @@ def _step_through(
         k = LEAF - 1 - i if backward else i
         g = group_at(layout.group, min(place.first + k + backward, place.final)) if G > 1 else 0
         _jump(tables, steps, g, backward)
+        lowest = floor if backward or i or place.leaf else 0.0  # only the first stay begins at 0
         ahead = min(i + tables.laws.support, LEAF) if tables.laws.support > 1 else 0
         weights, entries = place.leaf * S * LEAF + k, place.row * W * LEAF + k
         ends, law = place.row * channels * LEAF + k, LEAF - i
@@ -131,7 +132,7 @@ def _step_through(
             w, own = c if c < W else c - W, c * LEAF
             weight, entry = (
                 get(leaves.weight, weights + get(layout.state, w) * LEAF),
-                get(steps.entry, w) + floor,
+                get(steps.entry, w) + lowest,
             )
             ended = (get(pending, own + i) + entry * get(near, 2 * own + LEAF)) * weight
             put(steps.leaving, c, ended)
@@ -169,9 +170,10 @@ def _count_jumps(
 
 @loop
 def _count_stays(
-    layout: Layout, support: int, work: Panels, place: Place, both: float, mode: int, out: Floats
+    layout: Layout, support: int, work: Panels, place: Place, both: float, given: tuple
 ) -> None:
     """The stays that lie within a leaf, and its state probabilities: starts less ends so far."""
+    mode, log_emission, out, _ = given
     leaves, steps, met, W = work.leaves, work.steps, work.descent.met, len(layout.state)
     for w in range(W):
         i, inside = get(layout.state, w), get(steps.inside, w)
@@ -188,9 +190,9 @@ def _count_stays(
             held = inside + both * get(leaves.entries, own + k) * get(leaves.ends, other + k)
             ended = both * get(leaves.ends, own + k) * get(leaves.entries, other + k)
             inside = held - ended if support > 1 else 0.0
-            at = get(layout.row, place.first + k) if mode == BY_ROW else place.first + k
-            at += i * out.shape[1]
-            possible = get(leaves.weight, weights + k) > 0.0
+            column = get(layout.row, place.first + k)
+            at = i * out.shape[1] + (column if mode == BY_ROW else place.first + k)
+            possible = get(leaves.weight, weights + k) > 0.0 or log_emission[i, column] > -math.inf
             put(out, at, get(out, at) + (held if held > 0.0 and possible else 0.0))
         put(steps.inside, w, inside)
 
@@ -211,14 +213,10 @@ def _carry(
             simd.products_up_to(through) if sweep.mirror else simd.products_from(through)
         )
         factor, entry = lane(through, sweep.mirror & LANES - 1), load(leaves.entries, begun + k)
-        mass = entry * through + floor
+        mass = entry * through + simd.if_positive(floor, entry)
         store(masses.by_step, own + k, mass)
         sums = sums + mass
-        if floor > 0.0 and not sweep.mirror:  # no stay but the first begins at step 0
-            t = place.leaf * LEAF + k - 1 + simd.sums_up_to(splat(1.0))
-            lacking = larger(
-                simd.if_positive(simd.if_positive(1.0 - mass * _SAFE, t), entry), lacking
-            )
+        lacking = larger(simd.if_positive(1.0 - mass * _SAFE, entry), lacking)
     whole = total(sums)
     excess = exponent_of(whole)
     for k in range(own, own + LEAF, LANES):
@@ -238,12 +236,12 @@ def run(
     n: int,
     sweep: Sweep,
     floor: float,
-    out: tuple[int, Floats, Counts],
+    out: tuple[int, Floats, Floats, Counts],
 ) -> tuple[bool, bool]:
-    """Sweep sequence `n`. Returns whether all stayed within range, and going forwards, whether the
-    floor may have mattered."""
+    """Sweep sequence `n`. Returns whether all stayed within range, and whether the floor may have
+    mattered. `out` is the mode, the log emissions, the occupancy and the counts."""
     tiles, masses, descent, leaves = work.tiles, work.masses, work.descent, work.leaves
-    steps, (mode, occupancy, counts) = work.steps, out
+    steps, (mode, _, _, counts) = work.steps, out
     (begin, T), W, channels = span_of(layout.ends, n), len(layout.state), len(steps.leaving)
     laws, backward, sound, floored, now = tables.laws, sweep.mirror < 0, True, False, 0
     opening = (1 << sweep.levels) - sweep.leaves if backward else 0
@@ -298,7 +296,7 @@ def run(
             both, sound = two_to(exponent) * sweep.inverse, sound and exponent < TOO_LARGE
             if mode != NO_STATES:
                 _count_jumps(layout, tables, leaves, steps, place, both, counts.jump)
-            _count_stays(layout, laws.support, work, place, both, mode, occupancy)
+            _count_stays(layout, laws.support, work, place, both, out)
         for w in range(W):
             floored |= _carry(layout, work, sweep, place, index, w, floor)
             if laws.support > 1:

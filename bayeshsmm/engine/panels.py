@@ -137,7 +137,7 @@ def _add_sequences(
     log_emission: Floats, layout: Layout, tables: Tables, mode: int, out: Sums, work: Panels
 ) -> bool:
     W, laws, counts, clean = len(layout.state), tables.laws, out.counts, True
-    steps, sums = work.steps, (mode, out.occupancy, counts)
+    steps, sums = work.steps, (mode, log_emission, out.occupancy, counts)
     for n in range(len(layout.ends)):
         if out.route[n] != IN_PANELS:
             continue
@@ -233,7 +233,7 @@ def filter_in_panels(
     work = new_panels(
         layout, tables, geometry, W if tables.laws.support == 1 else 2 * W, np.empty(0)
     )
-    sums = NO_STATES, out.probabilities, unused
+    sums = NO_STATES, log_emission, out.probabilities, unused
     for n in range(len(layout.ends)):
         begin, T = span_of(layout.ends, n)
         sweep = Sweep((T + LEAF - 1) // LEAF, levels_for(T), 0, False, NOTHING, 0.0)

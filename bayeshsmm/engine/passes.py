@@ -57,7 +57,7 @@ def expectations(
     scratch: Floats,
     fastest: int = BY_SIZE,
 ) -> Expectations:
-    """Likelihood, state probabilities and score. Under NO_STATES the jumps are not counted.
+    """Likelihood, state probabilities and score. Under NO_STATES there is no gradient.
 
     `scratch` may be empty. Fresh memory costs as much as the recursion, so a caller that sweeps
     often passes `scratch_size` doubles.
@@ -80,7 +80,7 @@ def expectations(
             break
     if route.max() == BY_START:
         by_start(log_emission, layout, tables, mode, out)
-    score = pull_back(chain, tail_weights, layout, tables, out.counts)
+    score = pull_back(chain, tail_weights, layout, tables, out.counts, mode != NO_STATES)
     return Expectations(out.loglik, occupancy, score, route)
 
 
@@ -97,7 +97,7 @@ def compiled_expectations(*example: Any) -> Any:
         in_lanes: (*common, pruning_bounds(tables.laws), 0),
         in_panels: (*common, GEOMETRY, scratch),
         by_start: common,
-        pull_back: (chain, tail_weights, layout, tables, out.counts),
+        pull_back: (chain, tail_weights, layout, tables, out.counts, True),
     }
     return composed(expectations, calls, no_counts)
 

@@ -117,9 +117,9 @@ def _pull_law(
 
 @kernel
 def pull_back(
-    chain: Chain, tail_weights: Floats, layout: Layout, tables: Tables, counts: Counts
+    chain: Chain, tail_weights: Floats, layout: Layout, tables: Tables, counts: Counts, wanted: bool
 ) -> Score:
-    """The score, given the counts, which it consumes."""
+    """The score, given the counts, which it consumes. Its gradient is unset unless `wanted`."""
     chain, layout, tables, counts = refer(chain), refer(layout), refer(tables), refer(counts)
     laws, (R, W, _), (G, _, A) = tables.laws, chain.log_stay.shape, tables.log_jump.shape
     on_transition, stays, in_tail = np.zeros(chain.log_transition.shape), np.zeros((R, W)), 0.0
@@ -129,6 +129,8 @@ def pull_back(
         at, row = part * laws.log.shape[2] + AGE, part // 3
         stays[row % R, row // R] += _sum(counts.law, at, laws.ages + LANES)
         in_tail += total(load(counts.law, at + laws.ages))
+    if not wanted:
+        return Score(gradient, stays, in_tail)
     for g in range(G):
         for w in range(W):
             for a in range(A):

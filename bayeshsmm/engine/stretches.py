@@ -53,7 +53,7 @@ from bayeshsmm.engine.tables import linear_jumps
 _LONGEST_MEAN, _LONGEST_OVERLAP, _MOST_WINDOWS = 64.0, 8192, 1024
 #: A stretch is about this many overlaps long, and a sequence that is cut at least the second.
 _OVERLAPS_PER_STRETCH, _OVERLAPS_TO_CUT = 24, 12
-_LONGEST_UNCUT = 4096
+_LONGEST_UNCUT, _PANELS_OVER_LANES = 4096, 3.0
 #: The relative difference that a cut may leave between the messages.
 _SEAM = 1e-12
 
@@ -134,6 +134,11 @@ def _steps_of(batch: Batch) -> int:
 def _begin(
     log_emission: Floats, layout: Layout, tables: Tables, rules: Rules, batch: Batch
 ) -> bool:
+    rows, alike = batch.lanes, True
+    for k in range(1, LANES):
+        alike &= rows[LENGTH, k] == rows[LENGTH, 0] and rows[CLOSES, k] == rows[CLOSES, 0]
+        alike &= (rows[OPENING, k] < 0) == (rows[OPENING, 0] < 0)
+    rows[ALIKE, 0] = alike
     lanes.weigh(log_emission, layout, batch, _steps_of(batch))
     return lanes.backward(layout, tables, rules, batch, _steps_of(batch))
 
@@ -141,8 +146,8 @@ def _begin(
 @loop
 def _finish(
     layout: Layout, tables: Tables, rules: Rules, batch: Batch, mode: int, out: Sums
-) -> None:
-    """Count a batch. Leaves each lane's signed log-likelihood, or NaN if the sweeps disagree."""
+) -> float:
+    """Count a batch, and sum its signed log-likelihoods, each NaN if the sweeps disagree."""
     steps, totals = _steps_of(batch), batch.totals
     if mode == NO_STATES and totals[SAFE, 0]:
         store(totals, LOWER * LANES, load(totals, SIGN * LANES))
@@ -154,6 +159,7 @@ def _finish(
         sound = agree(totals[LOWER, k], totals[SIGN, k], float(steps))
         sound &= abs(totals[LOGLIK, k]) < 1e300
         totals[LOGLIK, k] = totals[LOGLIK, k] * totals[SIGN, k] if sound else math.nan
+    return total(load(totals, LOGLIK * LANES))
 
 
 @loop
@@ -192,7 +198,7 @@ def _seam_error(rules: Rules, stretches: Batch, overlaps: Batch) -> float:
     for w in range(len(stretches.marks)):
         if min(overlaps.marks[w, 1], stretches.marks[w, 1]) < 0:
             return 1.0  # one stay may fill the overlap
-        leading = splat(1e-300)
+        leading = splat(0.0)
         for age in range(1, max(stretches.reach[0, w], overlaps.reach[0, w]) + 1):
             x = (
                 one * cell(stretches, w, MASS + BLOCK + age)
@@ -205,10 +211,10 @@ def _seam_error(rules: Rules, stretches: Batch, overlaps: Batch) -> float:
                 else splat(0.0)
             )
             # An end counts for as much as it can ever add, beside the nearer ones.
-            most = rules.law[w, AT_MOST, 1 + age]
+            most = rules.law[w, AT_MOST, age]
             error = larger(x - y, y - x) * most / larger(x * most, leading)
             worst = larger(simd.if_positive(error, counted), worst)
-            leading = larger(x * rules.law[w, AT_LEAST, 1 + age], leading)
+            leading = larger(x * rules.law[w, AT_LEAST, age], leading)
     return largest(worst)
 
 
@@ -233,18 +239,87 @@ def _cut(layout: Layout, n: int, stop: int, overlap: int, stretches: Batch, over
 
 
 @routine
-def _by_length(ends: Ints) -> Ints:
-    """The sequences from the longest down; those that are cut come in any order."""
-    order, place = np.empty(len(ends), np.int64), np.zeros(_LONGEST_UNCUT + 3, np.int64)
+def _by_length(ends: Ints, most: int) -> Ints:
+    """The sequences from the longest down; those longer than `most` come in any order."""
+    order, place = np.empty(len(ends), np.int64), np.zeros(most + 3, np.int64)
     for n in range(len(ends)):
-        place[max(_LONGEST_UNCUT + 1 - span_of(ends, n)[1], 0) + 1] += 1
+        place[max(most + 1 - span_of(ends, n)[1], 0) + 1] += 1
     for k in range(1, len(place)):
         place[k] += place[k - 1]
     for n in range(len(ends)):
-        rank = max(_LONGEST_UNCUT + 1 - span_of(ends, n)[1], 0)
+        rank = max(most + 1 - span_of(ends, n)[1], 0)
         order[place[rank]] = n
         place[rank] += 1
     return order
+
+
+@routine
+def _add_cut(
+    log_emission: Floats, layout: Layout, tables: Tables, rules: Rules, task: tuple, out: Sums
+) -> tuple[int, bool]:
+    """Add one long sequence, from its end. Returns the overlap that it needed, and False if it
+    was handed on after some of it had been added."""
+    (n, overlap, mode), T = task, span_of(layout.ends, task[0])[1]
+    stop, loglik = T, 0.0
+    while stop and overlap <= _LONGEST_OVERLAP and (stop < T or _OVERLAPS_TO_CUT * overlap <= T):
+        steps = min((3 * _OVERLAPS_PER_STRETCH // 2 + 2) * overlap, T // LANES + 2 * overlap)
+        stretches = _new_batch(layout, tables, rules, steps + BLOCK)
+        overlaps, error = _new_batch(layout, tables, rules, overlap), 0.0
+        while stop and error < _SEAM:
+            first, error = _cut(layout, n, stop, overlap, stretches, overlaps), math.inf
+            if _begin(log_emission, layout, tables, rules, stretches):
+                begun = _begin(log_emission, layout, tables, rules, overlaps)
+                error = _seam_error(rules, stretches, overlaps) if begun else math.inf
+            if error < _SEAM:
+                loglik += _finish(layout, tables, rules, stretches, mode, out)
+                loglik += _finish(layout, tables, rules, overlaps, mode, out)
+                stop = first + overlap if first else 0
+        loglik += 0.0 if _add_counts(tables, rules, stretches, overlaps, out) else math.nan
+        if not error < math.inf:
+            break
+        if stop:  # the error falls about geometrically
+            growth = 1.3 * math.log(_SEAM) / math.log(error) if error < 0.01 else 4.0
+            overlap = padded(int(overlap * growth))
+    out.loglik[n] = loglik
+    if stop or math.isnan(loglik):
+        out.route[n] = IN_PANELS
+    return overlap, out.route[n] == IN_LANES or stop == T
+
+
+@routine
+def _add_whole(
+    log_emission: Floats, layout: Layout, tables: Tables, rules: Rules, task: tuple, out: Sums
+) -> bool:
+    """Add short sequences, from the longest down. False if one that was handed on spoilt `out`."""
+    (order, mode), ends, clean = task, layout.ends, True
+    batch = _new_batch(layout, tables, rules, span_of(ends, order[0])[1] + BLOCK)
+    for first in range(0, len(order), LANES):
+        size = min(LANES, len(order) - first)
+        for k in range(LANES):
+            n = order[first + min(k, size - 1)]
+            _place(batch, k, (*span_of(ends, n), layout.opening[n], 1), 1.0 * (k < size))
+        begun = _begin(log_emission, layout, tables, rules, batch)
+        if begun:
+            _finish(layout, tables, rules, batch, mode, out)
+        for k in range(size):
+            n = order[first + k]
+            out.loglik[n] = batch.totals[LOGLIK, k]
+            if not begun or math.isnan(out.loglik[n]):
+                out.route[n], clean = IN_PANELS, clean and not begun
+    if not _add_counts(tables, rules, batch, _new_batch(layout, tables, rules, 0), out) and clean:
+        for n in order:
+            out.route[n], clean = IN_PANELS, False
+    return clean
+
+
+@inline
+def _fill_the_lanes(ends: Ints, order: Ints, overlap: int) -> bool:
+    """Whether the first eight of these sequences are quicker side by side than the first is cut."""
+    T, points = span_of(ends, order[0])[1], 0
+    for n in order[:LANES]:
+        points += span_of(ends, n)[1]
+    cutting = min(1 + 2 * (LANES - 1) * overlap / T, _PANELS_OVER_LANES)
+    return T <= _LONGEST_UNCUT and points * cutting >= LANES * T
 
 
 @kernel
@@ -259,68 +334,22 @@ def in_lanes(
 ) -> bool:
     """Add the sequences of this route to `out`. False if one that was handed on has spoilt it."""
     layout, tables, out = refer(layout), refer(tables), refer(out)
-    ends, order, most = layout.ends, _by_length(layout.ends), longest(layout.ends)
-    rules, waiting, clean, room = _rules(tables, bounds, most), 0, True, 0
-    batch = overlaps = _new_batch(layout, tables, rules, 0)
+    ends, most, waiting, clean = layout.ends, longest(layout.ends), 0, True
+    order = _by_length(ends, min(most, _LONGEST_UNCUT) if len(ends) > 1 else 0)
     for n in order:
         order[waiting] = n
         waiting += out.route[n] == IN_LANES
-    done, finite = 0, True
-    while done < waiting:
-        n, size, points = order[done], min(LANES, waiting - done), 0
-        T = span_of(ends, n)[1]
-        for k in range(size):
-            points += span_of(ends, order[done + k])[1]
-        together = T <= _LONGEST_UNCUT and points * (T + 14 * overlap) >= LANES * T * T
-        together &= 3 * points > LANES * T or (done > 0 and _OVERLAPS_TO_CUT * overlap > T)
-        size, stop, loglik = size if together else 1, T, 0.0
-        while stop:
-            if not together and (
-                overlap > _LONGEST_OVERLAP or (stop == T and _OVERLAPS_TO_CUT * overlap > T)
-            ):
-                break
-            steps = (
-                T
-                if together
-                else min((3 * _OVERLAPS_PER_STRETCH // 2 + 2) * overlap, T // LANES + 2 * overlap)
-            )
-            if steps + BLOCK > len(batch.weight) or overlap > room:
-                finite &= _add_counts(tables, rules, batch, overlaps, out)
-                batch, room = _new_batch(layout, tables, rules, steps + BLOCK), overlap
-                overlaps = _new_batch(layout, tables, rules, overlap)
-            first = 0 if together else _cut(layout, n, stop, overlap, batch, overlaps)
-            for k in range(LANES if together else 0):
-                own = order[done + min(k, size - 1)]
-                _place(batch, k, (*span_of(ends, own), layout.opening[own], 1), 1.0 * (k < size))
-            batch.lanes[ALIKE, 0] = together and points == size * T
-            if not _begin(log_emission, layout, tables, rules, batch):
-                break
-            if not together:
-                error = 1.0
-                if _begin(log_emission, layout, tables, rules, overlaps):
-                    error = _seam_error(rules, batch, overlaps)
-                if not error < _SEAM:
-                    growth = 1.3 * math.log(_SEAM) / math.log(error) if error < 0.01 else 4.0
-                    overlap = padded(int(overlap * growth))
-                    continue
-            _finish(layout, tables, rules, batch, mode, out)
-            if not together:
-                _finish(layout, tables, rules, overlaps, mode, out)
-                loglik += total(
-                    load(batch.totals, LOGLIK * LANES) + load(overlaps.totals, LOGLIK * LANES)
-                )
-            stop = first + overlap if first else 0
-        for k in range(size):
-            own = order[done + k]
-            out.loglik[own] = batch.totals[LOGLIK, k] if together else loglik
-            if stop or math.isnan(out.loglik[own]):
-                out.route[own], clean = IN_PANELS, clean and stop == T
-        done += size
-    if not (_add_counts(tables, rules, batch, overlaps, out) and finite) and clean:
-        for n in range(len(ends)):
-            out.route[n], clean = max(out.route[n], IN_PANELS), False
-    for at in range(0, out.occupancy.size - LANES + 1, LANES):  # differences may round below 0
+    order, rules = order[:waiting], _rules(tables, bounds, most)
+    while len(order) and not _fill_the_lanes(ends, order, overlap):
+        overlap, fine = _add_cut(
+            log_emission, layout, tables, rules, (order[0], overlap, mode), out
+        )
+        order, clean = order[1:], clean and fine
+    if len(order):
+        clean &= _add_whole(log_emission, layout, tables, rules, (order, mode), out)
+    whole = out.occupancy.size // LANES * LANES
+    for at in range(0, whole, LANES):  # a difference may round below 0
         store(out.occupancy, at, larger(load(out.occupancy, at), 0.0))
-    for at in range(out.occupancy.size // LANES * LANES, out.occupancy.size):
+    for at in range(whole, out.occupancy.size):
         put(out.occupancy, at, max(get(out.occupancy, at), 0.0))
     return clean

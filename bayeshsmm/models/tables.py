@@ -9,6 +9,7 @@ import numpy as np
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params
+from bayeshsmm.engine.interrupts import uninterrupted
 from bayeshsmm.engine.results import Filtered
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.namespace import Namespace
@@ -67,9 +68,9 @@ class TableSource(ABC):
         """Run a pass on ever longer tables until its result does not rest on their tails."""
         log_emission = self.log_emission(params)
         while True:
-            chain, grid = self.tables(params)
+            chain, grid = uninterrupted(self.tables, params)
             arguments = (log_emission, chain, grid.tail_weights, self.binding.layout)
-            result = run(*arguments)
+            result = uninterrupted(run, *arguments)
             if grid.exact or not tail_matters(result, arguments, grid):
                 return result, arguments, grid
             self.least_ages = min(engine.GROWTH * grid.ages, self.binding.longest)

@@ -228,7 +228,8 @@ def test_graph_size_does_not_grow_with_the_sequences():
             bh.HiddenSemiMarkov("y", transition=SWAP, observed=np.zeros(lengths.sum()), **arguments)
         return len(list(pytensor.graph.traversal.ancestors([model.logp()])))
 
-    assert nodes(500) == nodes(3)
+    assert nodes(50) == nodes(3)
+    assert nodes(500) == nodes(100)  # with so many, the laws are blended
 
 
 @pytest.mark.parametrize(("mu", "stay"), [([10, 10], 400), ([800, 5], 800), ([3000, 5], 100)])

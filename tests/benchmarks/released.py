@@ -25,7 +25,8 @@ FIRST_FIT = """
 import numpy as np, bayeshsmm as bh
 rng = np.random.default_rng(0)
 y = rng.normal(3.0 * (np.arange(100) % 2).repeat(rng.poisson(9, 100) + 1))
-bh.fit_mle(bh.HSMM(2, sojourn=bh.sojourn.Poisson(), emission=bh.emission.Normal()), y, random_seed=0)
+model = bh.HSMM(2, sojourn=bh.sojourn.Poisson(), emission=bh.emission.Normal())
+bh.fit_mle(model, y, random_seed=0)
 """
 
 

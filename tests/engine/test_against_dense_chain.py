@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
@@ -83,6 +83,10 @@ def test_ordinary_models(seed):
 
 @settings(quick, max_examples=400)
 @given(seeds)
+@example(706)  # a stay that fills the sequence and could not last a step longer
+@example(436)  # a last stay that only the floor keeps alive
+@example(416)  # the same for a first step
+@example(15733)  # a stay through a point whose weight underflows
 def test_extreme_models(seed):
     check_every_entry_point(random_case(seed, hard=True))
 

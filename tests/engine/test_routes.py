@@ -79,7 +79,7 @@ def test_long_stays_go_in_panels_on_a_table_from_few_values(law, monkeypatch):
     [
         hsmm(STAYS.NegativeBinomial([9, 4], 3), 2),
         hsmm(STAYS.NegativeBinomial([9, 4], 3), 0.5, initial=[1, 0]),
-        hsmm(STAYS.Geometric([0.1, 0.3]), 1.5, initial=[0.3, 0.7], first="under_way"),
+        hsmm(STAYS.Geometric([0.1, 0.3]), 3, initial=[0.3, 0.7], first="under_way"),
         hsmm(STAYS.Poisson(2 + 6 * THREE, by="transition"), 2, states=3),
         hsmm(STAYS.Nonparametric([0.2, 0, 0.5, 0.3], by="none"), 9, states=3),
         bh.HMM(emission=bh.emission.Poisson([1, 4, 9]), transition=0.1 * THREE + 0.9 * np.eye(3)),
@@ -93,6 +93,7 @@ def test_short_stays_go_in_lanes(model, lengths):
     check(model, model.simulate(lengths, 2)[0], engine.IN_LANES)
 
 
+@pytest.mark.filterwarnings("ignore::bayeshsmm.FitWarning")
 @pytest.mark.parametrize("stays", [None, STAYS.Poisson([5, 9, 3]), STAYS.Poisson([300, 90, 30])])
 def test_jumps_that_change_at_every_step(stays):
     rng, options = np.random.default_rng(3), {"formulas": {"transition": "~ x"}}
@@ -128,3 +129,18 @@ def test_the_likelihood_has_no_jump_where_the_route_changes():
     assert (below[0], above[0]) == (engine.IN_LANES, engine.IN_PANELS)
     for one, other in zip(below[1:], above[1:], strict=True):
         assert_allclose(one, other, rtol=1e-13, atol=1e-8)
+
+
+def test_a_cut_inside_a_gap_keeps_the_state_from_before_it():
+    model = bh.HMM(emission=bh.emission.Normal([0, 3], 1), transition=[[0.97, 0.03], [0.03, 0.97]])
+    data = model.simulate(8000, 6)[0]
+    data[980:] = np.nan
+    fast, plain = (by_route(model, data, k)[2] for k in (engine.IN_LANES, engine.BY_START))
+    assert_allclose(fast, plain, atol=1e-10)
+
+
+def test_a_long_stay_goes_on_through_a_wild_value():
+    model = hsmm(STAYS.NegativeBinomial([500, 500], 50, min_duration=200), 6)
+    data, states = model.simulate(3000, 7)
+    data[np.flatnonzero(np.convolve(states == 0, np.ones(201), "same") == 201)[50]] = 150.0
+    check(model, data, engine.IN_PANELS)

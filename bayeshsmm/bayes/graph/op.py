@@ -27,8 +27,8 @@ from bayeshsmm.bayes.graph.internals import (
 from bayeshsmm.bayes.graph.tensors import Tensor
 from bayeshsmm.engine import (
     BY_ROW,
-    BY_SIZE,
     GROWTH,
+    IN_LANES,
     Chain,
     Layout,
     Limits,
@@ -122,7 +122,7 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
 
     @jit
     def recursion(x: Any, chain: Chain, weights: Array, layout: Layout) -> Any:
-        found = expectations(dense(x[0]), chain, weights, layout, BY_ROW, np.empty(0), BY_SIZE)
+        found = expectations(dense(x[0]), chain, weights, layout, BY_ROW, np.empty(0), IN_LANES)
         return found.loglik.sum(), found.occupancy, found.score
 
     @jit
