@@ -42,7 +42,7 @@ from bayeshsmm.engine.lanes import (
 )
 from bayeshsmm.engine.laws import ENDS, LASTS, REMAINS, Tables, count, law_of, log_at, logs_anywhere
 from bayeshsmm.engine.layout import NO_STATES, Floats, Ints, Layout, longest, padded, span_of
-from bayeshsmm.engine.logs import NEVER, agree
+from bayeshsmm.engine.logs import FLOOR, NEVER, agree
 from bayeshsmm.engine.pruning import Bounds
 from bayeshsmm.engine.references import refer
 from bayeshsmm.engine.results import IN_LANES, IN_PANELS, Sums
@@ -56,6 +56,8 @@ _OVERLAPS_PER_STRETCH, _OVERLAPS_TO_CUT = 24, 12
 _LONGEST_UNCUT, _PANELS_OVER_LANES = 4096, 3.0
 #: The relative difference that a cut may leave between the messages.
 _SEAM = 1e-12
+#: Messages this small are made of floors, as those of a state that the data at the cut rule out.
+_FLOORS = 1e20 * FLOOR
 
 
 @kernel
@@ -212,7 +214,7 @@ def _seam_error(rules: Rules, stretches: Batch, overlaps: Batch) -> float:
             )
             # An end counts for as much as it can ever add, beside the nearer ones.
             most = rules.law[w, AT_MOST, age]
-            error = larger(x - y, y - x) * most / larger(x * most, leading)
+            error = (larger(x - y, y - x) - _FLOORS) * most / larger(x * most, leading)
             worst = larger(simd.if_positive(error, counted), worst)
             leading = larger(x * rules.law[w, AT_LEAST, age], leading)
     return largest(worst)

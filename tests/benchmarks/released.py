@@ -76,6 +76,12 @@ def fitted(data, model=GENOME_MODEL, **options):
     return once(lambda: bh.fit_mle(model, data, random_seed=1, progressbar=False, **options).loglik)
 
 
+def decoded(model, data):
+    """The path is scored afresh: the decoder's own running sum loses digits on long data."""
+    time_taken, (path, _) = once(partial(model.viterbi, data))
+    return time_taken, model.hidden_chain().loglik(path.to_numpy())
+
+
 def first_fit():
     with tempfile.TemporaryDirectory() as empty:
         start = time.perf_counter()
@@ -151,9 +157,7 @@ def works(genome):
         found["Genome: default `fit_mle`"] = lambda: (
             fitted(phage[:9000], n_starts=3) and fitted(bases)
         )
-        found["Genome: `viterbi`"] = lambda: (
-            regimes.viterbi(phage) and once(lambda: regimes.viterbi(bases)[1])
-        )
+        found["Genome: `viterbi`"] = lambda: decoded(regimes, phage) and decoded(regimes, bases)
     return found | {"First `fit_mle` after installing": first_fit}
 
 

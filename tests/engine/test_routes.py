@@ -144,3 +144,17 @@ def test_a_long_stay_goes_on_through_a_wild_value():
     data, states = model.simulate(3000, 7)
     data[np.flatnonzero(np.convolve(states == 0, np.ones(201), "same") == 201)[50]] = 150.0
     check(model, data, engine.IN_PANELS)
+
+
+def test_states_that_are_far_apart_stay_in_the_lanes():
+    size = 24
+    model = bh.HMM(
+        emission=bh.emission.Normal(3.0 * np.arange(size), 1),
+        transition=0.9 * np.eye(size) + 0.1 / size,
+    )
+    likelihood, params = likelihood_of(model, model.simulate(6000, 1)[0])
+    found, arguments, _ = likelihood._sweep(params, engine.BY_TIME)
+    exact = engine.expectations(*arguments, engine.BY_TIME, np.empty(0), engine.BY_START)
+    assert found.route == [engine.IN_LANES]
+    np.testing.assert_allclose(found.loglik, exact.loglik, rtol=1e-13)
+    np.testing.assert_allclose(found.occupancy, exact.occupancy, atol=1e-10)
