@@ -20,7 +20,7 @@ INTERNALS = {
     "pandas._libs": "data/internals.py",
     "pytensor.link.numba.dispatch.basic": "bayes/graph/internals.py",
     "nutpie.compiled_pyfunc": "bayes/sampling/nuts.py",
-    "formulaic.parser": "data/formula.py",
+    "formulaic.parser": "data/parsing.py",
 }
 
 

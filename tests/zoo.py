@@ -1,6 +1,7 @@
 """Models with all their values that cover every family, for the tests that all must pass."""
 
 import numpy as np
+import pandas as pd
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
@@ -64,6 +65,16 @@ EMISSIONS = {
     "Independent": emission.Independent(
         step=emission.Gamma([1, 5], [0.7, 2]), kind=emission.Categorical([[0.8, 0.2], [0.3, 0.7]])
     ),
+    "LogNormal": emission.LogNormal([0, 2], [0.6, 0.4]),
+    "Weibull": emission.Weibull([1.2, 3], [1, 6]),
+    "Beta": emission.Beta([0.2, 0.7], [9, 14]),
+    "Binomial": emission.Binomial([0.15, 0.6], n=9),
+    "WrappedCauchy": emission.WrappedCauchy([0, 3], [0.7, 0.85]),
+    "ZeroInflated": emission.ZeroInflated(emission.Gamma([1, 6], [0.8, 2]), [0.3, 0.1]),
+    "ZeroInflated-counts": emission.ZeroInflated(emission.Poisson([3, 14]), [0.3, 0.1]),
+    "Mixture": emission.Mixture(
+        emission.Normal([[-3, 0], [4, 8]], [[0.6, 1], [0.7, 1]]), [[0.3, 0.7], [0.6, 0.4]]
+    ),
     "own": Secant([0, 4], [0.6, 0.8]),
 }
 
@@ -102,6 +113,11 @@ MODELS = {
     "SemiMarkovChain-under-way": bh.SemiMarkovChain(
         sojourn=SOJOURNS["Gamma"], initial=[0.3, 0.7], first="under_way"
     ),
+    "HSMM-shared": bh.HSMM(
+        sojourn=sojourn.NegativeBinomial([5, 9], 2),
+        emission=emission.Normal([0, 3], 0.9),
+        shared=["emission_sigma", "sojourn_alpha"],
+    ),
     "HMM": bh.HMM(emission=EMISSIONS["Normal"], transition=STEPS),
     "HMM-free": bh.HMM(emission=EMISSIONS["Poisson"], transition=STEPS, initial=[0.3, 0.7]),
     "SemiMarkovChain-by-transition": bh.SemiMarkovChain(
@@ -112,9 +128,73 @@ MODELS = {
 }
 
 
-def simulated(model, n, seed=0):
+HALF = np.log(0.5)
+#: Models that need `covariates`.
+VARYING = {
+    "switching AR": bh.HMM(
+        emission=emission.Normal(sigma=0.8),
+        transition=STEPS,
+        formulas={"emission_mu": "~ lag(y) + lag(y, 2) + x"},
+        shared=["emission_sigma", "emission_mu_coef[lag(y, 2)]"],
+    ).with_params(emission_mu_coef=[[0, 0.5, -0.2, 0.4], [3, 0.2, -0.2, -0.5]]),
+    "hazard": bh.HSMM(
+        sojourn=SOJOURNS["NegativeBinomial"],
+        emission=EMISSIONS["Normal"],
+        formulas={"hazard": "~ x + kind"},
+    ).with_params(hazard_coef=[[0.8, -0.4], [-0.6, 0.3]]),
+    "observed hazard": bh.SemiMarkovChain(
+        sojourn=sojourn.Poisson(BY_PAIR, by="transition"),
+        transition=JUMPS,
+        formulas={"hazard": "~ x"},
+        shared=["hazard"],
+    ).with_params(hazard_coef=[[0.7]] * 3),
+    "entries": bh.HMM(
+        ["low", "high"],
+        emission=emission.Poisson(),
+        formulas={"transition[low, high]": "~ x", "emission_mu[high]": "~ 0 + kind"},
+        fixed={"transition_coef[high, low, Intercept]": -1.5},
+    ).with_params(
+        transition_coef=[[[0, 0], [-2, 1]], [[-1.5, 0], [0, 0]]],
+        emission_mu_coef=[[0, 0, 0], [0, 2, 2.5]],
+    ),
+    "trials": bh.HSMM(
+        sojourn=SOJOURNS["Poisson"],
+        emission=emission.ZeroInflated(emission.Binomial([0.3, 0.8], n="trials"), 0.1),
+        shared=["emission_zero"],
+    ),
+    "movement": bh.HSMM(
+        ["rest", "travel"],
+        sojourn=SOJOURNS["Poisson"],
+        emission=emission.Independent(
+            step=emission.ZeroInflated(emission.Weibull([1.5, 3]), [0.2, 0.05]),
+            angle=emission.WrappedCauchy([3, 0], 0.6),
+        ),
+        formulas={"hazard[rest]": "~ x", "emission_step_beta[travel]": "~ log1p(lag(step))"},
+        shared=["emission_angle_rho"],
+    ).with_params(hazard_coef=[[0.9], [0]], emission_step_beta_coef=[[HALF, 0], [1.3, 0.3]]),
+    "mixture": bh.HMM(
+        emission=emission.Mixture(emission.Normal([[-3, 0], [4, 8]], [0.6, 1.1])),
+        transition=STEPS,
+        formulas={"emission_weights": "~ x"},
+        shared=["emission_sigma"],
+    ).with_params(emission_weights_coef=[[[0, 0], [0.8, 1]], [[0, 0], [-0.4, -1]]]),
+}
+
+
+def covariates(n):
+    """A table for a length, or a list of them for a list."""
+    if np.ndim(n):
+        return list(map(covariates, n))
+    steps, rng = np.arange(n), np.random.default_rng(n)
+    x = np.sin(steps / 4) + rng.normal(0, 0.5, n)
+    return pd.DataFrame(
+        {"x": x, "kind": np.where(steps % 7 < 3, "a", "b"), "trials": 6 + steps % 5}
+    )
+
+
+def simulated(model, n, seed=0, **more):
     """The data alone, whether the chain is hidden or not."""
-    drawn = model.simulate(n, random_seed=seed)
+    drawn = model.simulate(n, random_seed=seed, **more)
     return drawn[0] if isinstance(model, bh.HSMM | bh.HMM) else drawn
 
 
@@ -130,4 +210,11 @@ def without_values(model):
 
     families = {k: emptied(getattr(model, k)) for k in ("sojourn", "emission") if hasattr(model, k)}
     initial = "stationary" if isinstance(model.initial, str) else "free"
+    if model.formulas:
+        named = {
+            "formulas": model.formulas,
+            "shared": model.shared,
+            "fixed": model._arguments["fixed"],
+        }
+        return type(model)(model.states, initial=initial, **families, **named)
     return model.replace(transition=None, initial=initial, **families)

@@ -119,7 +119,7 @@ def build(
 ) -> Built:
     """`best` is the maximum of the likelihood, if it has one."""
     structure, invariances, columns = structure_of(model), [], column_labels(structure_of(model))
-    believed, means = defaults.beliefs(defaults.Evidence(Likelihood(structure, sample), best))
+    believed, centring = defaults.beliefs(defaults.Evidence(Likelihood(structure, sample), best))
     entered: dict[str, variables.Prior] = {}
     coords = {stored(dim): labels for dim, labels in (structure.coords | columns).items()}
     with pm.Model(coords=coords, model=None) as built:
@@ -134,9 +134,10 @@ def build(
                 invariances.append(invariance)
             elif not parameter.free.any():
                 entered[name] = _constant(parameter, held)
-            elif name in means:
-                centring = defaults.centring(parameter, means[name])
-                entered[name] = variables.coefficients(parameter, held, belief, centring, wrap)
+            elif name in centring:
+                entered[name] = variables.coefficients(
+                    parameter, held, belief, centring[name], wrap
+                )
             elif belief.relative:
                 others = structure.siblings(name, {k: prior.value for k, prior in entered.items()})
                 entered[name] = variables.relative(parameter, held, belief, others, wrap)
@@ -150,8 +151,14 @@ def build(
 
 
 def _as_stored(parameter: Parameter) -> Parameter:
+    """Under PyMC's names, and with only one of each set of shared entries to be sampled."""
     coords = {stored(dim): labels for dim, labels in parameter.coords.items()}
-    return replace(parameter, name=stored(parameter.name), coords=coords)
+    return replace(
+        parameter,
+        name=stored(parameter.name),
+        coords=coords,
+        fixed=parameter.fixed | (parameter.free & ~parameter.distinct),
+    )
 
 
 def _constant(parameter: Parameter, held: Array) -> variables.Prior:

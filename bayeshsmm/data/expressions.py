@@ -7,8 +7,11 @@ to `eval`. Here each is built instead from a fixed list of operations, so nothin
 import ast
 import operator
 import re
+import warnings
 from collections.abc import Callable
 from functools import reduce
+from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +42,7 @@ _COMPARISONS: dict[type, Any] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+MOST_LAGS = 1000
 _BARE_UFUNCS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "sin", "cos", "abs")
 _LEARNING = ("bs", "cr", "cc", "poly", "center", "scale")
 _CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
@@ -50,6 +54,18 @@ Learned = dict[str, dict[str, Any]]
 Step = Callable[[pd.DataFrame, Learned], Any]
 
 
+class Lag(NamedTuple):
+    """An earlier observation."""
+
+    column: str
+    steps: int
+
+    @property
+    def name(self) -> str:
+        """That of its column among the covariates."""
+        return f"lag({self.column})" if self.steps == 1 else f"lag({self.column}, {self.steps})"
+
+
 class Categories(NamedTuple):
     """The arguments of ``C(...)``."""
 
@@ -59,11 +75,16 @@ class Categories(NamedTuple):
 
 
 class Expression:
-    """A checked expression: `variables` are its columns, and `evaluate` computes it."""
+    """A checked expression, which `evaluate` computes from a table.
+
+    The table has its `variables`, and a column for each of its `lags`.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.variables: list[str] = []
+        self.lags: list[Lag] = []
+        self._steps_back = 0
         self._backticked: dict[str, str] = {}
         try:
             tree = ast.parse(_STRING_OR_BACKTICKED.sub(self._alias, text).strip(), mode="eval")
@@ -86,7 +107,11 @@ class Expression:
                 return lambda table, learned: getattr(np, constant)
             case ast.Name(id=name):
                 column = self._backticked.get(name, name)
-                self.variables.append(column)
+                if self._steps_back:
+                    self.lags.append(Lag(column, self._steps_back))
+                    column = self.lags[-1].name
+                else:
+                    self.variables.append(column)
                 return lambda table, learned: table[column]
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return self._apply(lambda *values: list(values), items)
@@ -117,6 +142,8 @@ class Expression:
             return self._apply(_on_floats(ufunc), node.args)
         if name == "I" and len(node.args) == 1 and not node.keywords:
             return self._build(node.args[0])
+        if name == "lag":
+            return self._build_lag(node)
         if name == "C":
             return self._with_keywords(node, lambda learned: Categories, self._build_contrast)
         if name in _LEARNING:
@@ -125,6 +152,22 @@ class Expression:
                 node, lambda learned: _transform(name, learned.setdefault(key, {})), self._build
             )
         raise self._refusal(node.func)
+
+    def _build_lag(self, node: ast.Call) -> Step:
+        match [*node.args, *(keyword.value for keyword in node.keywords)]:
+            case [inner]:
+                steps = 1
+            case [inner, ast.Constant(value=int() as steps)] if 0 < steps <= MOST_LAGS:
+                pass
+            case _:
+                raise ValueError(
+                    f"Cannot read {ast.unparse(node)!r}. Write lag(y), or lag(y, 2) with a whole "
+                    f"number of steps from 1 to {MOST_LAGS:,}."
+                )
+        self._steps_back += steps
+        step = self._build(inner)
+        self._steps_back -= steps
+        return step
 
     def _build_contrast(self, node: ast.expr) -> Step:
         """Build an argument of ``C``, the only place where a contrast may be named."""
@@ -162,7 +205,7 @@ class Expression:
     def _refusal(self, node: ast.expr) -> ValueError:
         return ValueError(
             f"{ast.unparse(node)!r} is not allowed in a formula (in {self.text!r}). Formulas may "
-            "use columns, literals, arithmetic, comparisons, C, I, "
+            "use columns, literals, arithmetic, comparisons, C, I, lag, "
             f"{', '.join(_LEARNING + _BARE_UFUNCS)}, NumPy's ufuncs and np.pi. Compute anything "
             "else beforehand, as a column of the covariates."
         )
@@ -193,6 +236,30 @@ def _transform(name: str, state: dict[str, Any]) -> Callable[..., Any]:
         if name in ("cr", "cc"):
             # Uncentred, these bases sum to one and so repeat the intercept.
             options.setdefault("constraints", "center")
+        if name == "cc":
+            data = _on_its_cycle(_floats(data), options, learning=not state)
         return transform(_floats(data), *arguments, **options, _state=state)
 
     return apply
+
+
+def _on_its_cycle(x: np.ndarray, options: dict[str, Any], learning: bool) -> np.ndarray:
+    """The values for a cyclic spline, whose `period` becomes the bounds among its `options`."""
+    if "period" in options:
+        period = checked_period(options.pop("period"))
+        options.update(lower_bound=0.0, upper_bound=period)
+        return x % period
+    if learning and not {"lower_bound", "upper_bound"} <= options.keys():
+        warnings.warn(
+            f"cc() was given no period, so it takes {x.min():g} and {x.max():g}, the ends of the "
+            "data, for the same time. Give the length of the cycle: cc(hour, df=5, period=24).",
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
+            stacklevel=2,
+        )
+    return x
+
+
+def checked_period(period: Any) -> float:
+    if isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < np.inf:
+        raise ValueError(f"period must be the length of a cycle, such as 24, not {period!r}")
+    return float(period)

@@ -20,9 +20,9 @@ from bayeshsmm.engine.leaves import scratch_size
 from bayeshsmm.engine.observed import StayCounts, counted_stays, score_of_stays
 from bayeshsmm.engine.passes import expectations, filtering, leave_one_out, log_likelihood
 from bayeshsmm.engine.paths import sample_paths, simulate
-from bayeshsmm.engine.pullback import Score
-from bayeshsmm.engine.results import BY_SIZE, BY_START, IN_LANES, IN_PANELS
+from bayeshsmm.engine.results import BY_SIZE, BY_START, IN_LANES, IN_PANELS, Score
 from bayeshsmm.engine.scans import first_occurrences, longest_run, normalised_columns
+from bayeshsmm.engine.shifted import reaches_tail
 from bayeshsmm.engine.stationary import log_stationary
 from bayeshsmm.engine.tiles import STEEP_BY, STEEP_REST
 from bayeshsmm.engine.viterbi import viterbi

@@ -69,9 +69,12 @@ class Grid:
     def ages(self) -> int:
         return len(self.lengths) - self.tail_weights.shape[2]
 
-    def chain(self, log_stay: Floats, log_transition: Floats, log_initial: Floats) -> Chain:
+    def chain(
+        self, log_stay: Floats, log_transition: Floats, log_initial: Floats, shift: Any = None
+    ) -> Chain:
         tables = (np.array(each, order="C") for each in (log_transition, log_initial))
         chain = Chain(np.require(log_stay, requirements=["C", "W"]), *tables)
+        chain = chain if shift is None else chain._replace(shift=np.array(shift, order="C"))
         return chain._replace(position=self.blend.position) if self.blend else chain
 
     def condensed(self, weights: Floats) -> tuple[Floats, Floats]:

@@ -9,10 +9,14 @@ has the group of each step, the first being that of the sequence's first stay if
 """
 
 import math
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from bayeshsmm.engine import shifted
+from bayeshsmm.engine.cells import GOES_ON, log_cell, log_hazards
 from bayeshsmm.engine.jit import inline, kernel, loop
 from bayeshsmm.engine.laws import (
     ENDS,
@@ -22,16 +26,16 @@ from bayeshsmm.engine.laws import (
     law_of,
     log_at,
     logs_anywhere,
-    tail_rates,
 )
 from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout, Rows, among
-from bayeshsmm.engine.logs import MARGIN, NEVER, cleaned, log_add, log_sum, share
+from bayeshsmm.engine.logs import MARGIN, NEVER, cleaned, log_add, log_sum
 from bayeshsmm.engine.pruning import Bounds, pruning_bounds
 from bayeshsmm.engine.references import refer
+from bayeshsmm.engine.results import Backward, Forward
 from bayeshsmm.engine.simd import LANES, get, put, store
 from bayeshsmm.engine.tables import build_tables
 
-_STEPS_BETWEEN_PRUNING, _GOES_ON, _STARTS_SEEN = 8, 2, 256
+_STEPS_BETWEEN_PRUNING, _STARTS_SEEN = 8, 256
 
 
 class Hazards(NamedTuple):
@@ -40,22 +44,27 @@ class Hazards(NamedTuple):
     state: Ints
 
 
-class Forward(NamedTuple):
-    """Log probabilities at each step t, given the data before it."""
+class Steps(NamedTuple):
+    """What the covariates make of the last steps of one sequence."""
 
-    predicted: Floats  #: [T, S]
-    entry: Floats  #: [T, W] a stay begins at t
-    leave: Floats  #: [T, W] a stay ended at t - 1
-    tail: Floats  #: [T, W] the age is D or more
-    shift: Floats  #: [T] the observation at t; -inf from where the data are impossible
-    live: Ints  #: [T, W] the number of ages that still matter
+    groups: Rows
+    shift: Floats  #: as in a `Chain`
 
 
-class Backward(NamedTuple):
-    """Log probabilities, in which each observation's is divided by its `Forward.shift`."""
+class Present(NamedTuple):
+    """Where one sequence stands, with the last `horizon` of its `steps` still ahead."""
 
-    without: Floats  #: [T, S] the state at t, and all the data but the observation at t
-    young: Floats  #: [T, W] the data after t, given that a stay begins at t
+    hazards: Hazards
+    steps: Steps
+    ages: Floats  #: [W, D + 1] the law of window and age
+    horizon: int
+
+    def paths(self, layout: Layout, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """[draws, horizon] random paths."""
+        (groups, shift), tables = self.steps, self.hazards.tables
+        span = 0, len(groups) - self.horizon - 1, len(groups)
+        layout = layout._replace(group=groups)
+        return shifted.draw_ahead(layout, tables, shift, span, self.ages, draws, rng)[:, 1:]
 
 
 def hazards_of(chain: Chain, tail_weights: Floats, layout: Layout) -> Hazards:
@@ -64,20 +73,10 @@ def hazards_of(chain: Chain, tail_weights: Floats, layout: Layout) -> Hazards:
 
 
 @inline
-def _log_cell(tables: Tables, groups: Ints, now: int, w: int, age: int, part: int) -> float:
-    """What turns a cell's entry into the probability that it ENDS, LASTS, or _GOES_ON."""
-    laws, law = tables.laws, law_of(tables.laws, get(groups, now - age), w)
-    if age == laws.ages:
-        return 0.0 if part == LASTS else tail_rates(laws, law, w)[part // 2]
-    first = first_part(tables, law) if age == now else ENDS
-    return log_at(laws, law, first + min(part, LASTS), age + part // 2)
-
-
-@inline
 def _blended_cell(
-    tables: Tables, groups: Ints, now: int, w: int, age: int, part: int, seen: Floats
+    tables: Tables, groups: Rows, now: int, w: int, age: int, part: int, seen: Floats
 ) -> float:
-    """`_log_cell` for ENDS or LASTS of an ordinary stay. A blend gives eight ages for the price of
+    """`log_cell` for ENDS or LASTS of an ordinary stay. A blend gives eight ages for the price of
     one, so `seen` [W, 2, starts, 9] keeps the last eight of each start, and which they are."""
     start, first = now - age, age & -LANES
     at, key = (
@@ -92,7 +91,7 @@ def _blended_cell(
 
 
 @loop
-def _log_total(hazards: Hazards, groups: Ints, mass: Floats, place: tuple, room: tuple) -> float:
+def _log_total(hazards: Hazards, groups: Rows, mass: Floats, place: tuple, room: tuple) -> float:
     """The sum of a part over a window's cells. One that cannot matter is not looked up."""
     (now, w, count, part), (terms, seen), tables, highest = (
         place,
@@ -107,7 +106,7 @@ def _log_total(hazards: Hazards, groups: Ints, mass: Floats, place: tuple, room:
             if len(seen) and age != last:
                 term += _blended_cell(tables, groups, now, w, age, part, seen)
             else:
-                term += _log_cell(tables, groups, now, w, age, part)
+                term += log_cell(tables, groups, now, w, age, part)
             put(terms, found, term)
             best, found = max(best, term), found + 1
     return log_sum(terms, 0, found)
@@ -137,7 +136,7 @@ def _ages_that_matter(
 @kernel
 def advance(
     hazards: Hazards,
-    groups: Ints,
+    groups: Rows,
     opening: int,
     mass: Floats,
     log_emission: Floats,
@@ -166,7 +165,7 @@ def advance(
             count, in_tail = counts[w], NEVER
             leave[t, w] = _log_total(hazards, groups, mass, (now - 1, w, count, ENDS), room)
             for age in range(D - 1, count):
-                going_on = _log_cell(tables, groups, now - 1, w, age, _GOES_ON)
+                going_on = log_cell(tables, groups, now - 1, w, age, GOES_ON)
                 in_tail = log_add(in_tail, mass[w, age] + going_on)
             for at in range(w * mass.shape[1] + min(count, D - 1), w * mass.shape[1], -1):
                 put(mass, at, get(mass, at - 1))
@@ -197,7 +196,7 @@ def advance(
 
 
 @kernel
-def retreat(hazards: Hazards, groups: Ints, emitted: Floats, forward: Forward) -> Backward:
+def retreat(hazards: Hazards, groups: Rows, emitted: Floats, forward: Forward) -> Backward:
     """The backward pass over one possible sequence, given its log emissions [T, S] less `shift`."""
     tables, state = refer(hazards).tables, hazards.state
     (G, W, A), (T, S), D = tables.log_jump.shape, emitted.shape, tables.laws.ages
@@ -215,8 +214,8 @@ def retreat(hazards: Hazards, groups: Ints, emitted: Floats, forward: Forward) -
                 older, stays = min(age + 1, D), NEVER
                 if t < T - 1 and older < forward.live[t + 1, w]:
                     stays = emitted[t + 1, i] + after[w, older]
-                    stays += _log_cell(tables, groups, t, w, age, _GOES_ON) if older == D else 0.0
-                ends = _log_cell(tables, groups, t, w, age, ENDS if t < T - 1 else LASTS)
+                    stays += log_cell(tables, groups, t, w, age, GOES_ON) if older == D else 0.0
+                ends = log_cell(tables, groups, t, w, age, ENDS if t < T - 1 else LASTS)
                 after[w, age] = log_add(ends + after_leave, stays) if t < T - 1 else ends
                 since += emitted[t - age, i] if age else 0.0
                 before = forward.entry[t - age, w] + since if age < D else forward.tail[t, w]
@@ -227,7 +226,7 @@ def retreat(hazards: Hazards, groups: Ints, emitted: Floats, forward: Forward) -
 
 
 @kernel
-def law_of_ages(tables: Tables, groups: Ints, mass: Floats, entered_tail: bool) -> Floats:
+def law_of_ages(tables: Tables, groups: Rows, mass: Floats, entered_tail: bool) -> Floats:
     """[W, D + 1] the probabilities of the cells in `mass`, at the last step of `groups`.
 
     With `entered_tail` it goes on past age D, and has an entry for each stay in the tail.
@@ -245,13 +244,38 @@ def law_of_ages(tables: Tables, groups: Ints, mass: Floats, entered_tail: bool) 
     return found
 
 
+def resumed(
+    hazards: Hazards, layout: Layout, steps: Steps, mass: Floats, log_emission: Floats
+) -> tuple[Forward, Floats]:
+    """Filter the last of `steps`, whose log emissions are [S, T], from the cells in `mass`, which
+    has no columns at the start. Also returns the cells after them."""
+    if steps.shift.size:
+        layout = layout._replace(group=steps.groups)
+        return shifted.resumed(layout, hazards.tables, steps.shift, mass, log_emission)
+    rows = np.arange(log_emission.shape[1], dtype=np.int32)
+    wider = np.full(
+        (len(hazards.state), min(mass.shape[1] + len(rows), hazards.tables.laws.ages + 1)), NEVER
+    )
+    wider[: len(mass), : mass.shape[1]] = mass
+    found = advance(hazards, steps.groups, 0, wider, log_emission, rows, MARGIN)
+    return found, wider[:, : np.flatnonzero((wider > NEVER).any(0)).max(initial=0) + 1].copy()
+
+
+def ages_of(hazards: Hazards, steps: Steps, mass: Floats) -> Floats:
+    """[W, D + 1] the law of window and age, from the cells that `resumed` gives."""
+    if not steps.shift.size:
+        return law_of_ages(hazards.tables, steps.groups, mass, False)
+    return np.add.reduceat(np.exp(mass), np.arange(hazards.tables.laws.ages + 1), axis=1)
+
+
 class PlainPass:
     """The passes over whole sequences, each named by its number."""
 
     def __init__(self, log_emission: Floats, chain: Chain, weights: Floats, layout: Layout) -> None:
         self.log_emission, self.layout = log_emission, layout
         self.hazards = hazards_of(chain, weights, layout)
-        self.groups = np.broadcast_to(layout.group, layout.row.shape).astype(np.int64)
+        self.groups = np.broadcast_to(layout.group, layout.row.shape).copy()
+        self.shift, self._arguments = chain.shift, (log_emission, chain, weights, layout)
         self.spans = list(map(slice, [0, *layout.ends[:-1]], layout.ends))
 
     def emitted(self, at: slice) -> Floats:
@@ -259,7 +283,17 @@ class PlainPass:
         table = self.log_emission.T[self.layout.row[at]]
         return np.where(table < np.inf, table, NEVER)
 
+    def steps(self, at: slice) -> Steps:
+        return Steps(self.groups[at], self.shift[at])
+
+    @cached_property
+    def _by_age(self) -> Callable[[int], tuple[Forward, Backward]]:
+        swept = shifted.Swept(*self._arguments, exact=True)
+        return cache(lambda n: swept.both_ways(n, self.spans[n]))
+
     def forward(self, n: int, margin: float = MARGIN) -> Forward:
+        if self.shift.size:
+            return self._by_age(n)[0]
         at, (windows, ages) = self.spans[n], self.hazards.bounds.at_most.shape
         mass, rows = np.full((windows, min(at.stop - at.start, ages)), NEVER), self.layout.row[at]
         opening = self.layout.opening[n]
@@ -268,19 +302,19 @@ class PlainPass:
         )
 
     def backward(self, n: int, forward: Forward) -> Backward:
+        if self.shift.size:
+            return self._by_age(n)[1]
         emitted = self.emitted(self.spans[n]) - forward.shift[:, None]
         return retreat(self.hazards, self.groups[self.spans[n]], emitted, forward)
 
 
 @kernel
-def look_ahead(
-    hazards: Hazards, groups: Ints, present: Floats, symbols: Floats, context: int
-) -> Floats:
+def look_ahead(outlook: Present, symbols: Floats, context: int) -> Floats:
     """[H + 1, S, C] the law of the state and of the last symbols, now and after each of H steps.
 
-    `present` [W, D + 1] holds probabilities, and the last H of `groups` lie ahead. `symbols`
-    [H, S, C, A] is the law of the next symbol; C = A = 1 for emissions with no memory.
+    `symbols` [H, S, C, A] is the law of the next symbol; C = A = 1 for emissions with no memory.
     """
+    hazards, (groups, shift), present, _ = outlook
     tables, state, jump = refer(hazards).tables, hazards.state, hazards.tables.log_jump
     (H, S, C, A), W, D = symbols.shape, len(state), present.shape[1] - 1
     found, mass, count = np.zeros((H + 1, S, C)), np.zeros((W, D + 1, C)), 1
@@ -296,9 +330,9 @@ def look_ahead(
         for w in range(W):
             leave[:] = 0.0
             for u in range(count - 1, -1, -1):
-                lasts = _log_cell(tables, groups, now - 1, w, u, LASTS)
-                ends = share(_log_cell(tables, groups, now - 1, w, u, ENDS), lasts)
-                goes_on = share(_log_cell(tables, groups, now - 1, w, u, _GOES_ON), lasts)
+                moved_by = shift[now, state[w]] if len(shift) else 0.0
+                end, go = log_hazards(tables, groups, now - 1, w, u, moved_by)
+                ends, goes_on = math.exp(end), math.exp(go)
                 for c in range(C):
                     held, mass[w, u, c] = mass[w, u, c], 0.0
                     leave[c] += held * ends

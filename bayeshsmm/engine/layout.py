@@ -41,6 +41,8 @@ class Chain(NamedTuple):
     log_initial: Floats
     #: [G, W, 1 or 2] where each group's laws lie among the nodes (see `Blend`); else empty.
     position: Floats = np.empty((0, 0, 0))
+    #: [T, S] added to the logit of the hazard of leaving a state on entering a step; or empty.
+    shift: Floats = np.empty((0, 0))
 
 
 class Layout(NamedTuple):

@@ -10,9 +10,9 @@ from bayeshsmm.engine.jit import composed, kernel
 from bayeshsmm.engine.laws import ENDS, LASTS, Counts, Tables, count, first_part, law_of, log_at
 from bayeshsmm.engine.layout import CENSORED, Chain, Floats, Ints, Layout, among, group_at
 from bayeshsmm.engine.logs import NEVER, log_add, share
-from bayeshsmm.engine.pullback import Score, pull_back
+from bayeshsmm.engine.pullback import pull_back
 from bayeshsmm.engine.references import refer
-from bayeshsmm.engine.results import no_counts
+from bayeshsmm.engine.results import Score, no_counts
 from bayeshsmm.engine.tables import build_tables, chosen_by
 
 _KIND = types.UniTuple(types.int64, 5)

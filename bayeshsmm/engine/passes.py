@@ -6,23 +6,25 @@ These functions are plain Python, so that a kernel is compiled only once some da
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from bayeshsmm.engine import shifted
 from bayeshsmm.engine.by_start import by_start
 from bayeshsmm.engine.hazards import PlainPass
 from bayeshsmm.engine.jit import composed
-from bayeshsmm.engine.layout import BY_ROW, BY_TIME, NO_STATES, Chain, Floats, Ints, Layout
+from bayeshsmm.engine.layout import BY_ROW, BY_TIME, NO_STATES, Chain, Floats, Layout
 from bayeshsmm.engine.logs import MARGIN, NEVER
 from bayeshsmm.engine.panels import filter_in_panels, in_panels
 from bayeshsmm.engine.pruning import pruning_bounds
-from bayeshsmm.engine.pullback import Score, pull_back
+from bayeshsmm.engine.pullback import pull_back
 from bayeshsmm.engine.results import (
     BY_SIZE,
     BY_START,
     IN_LANES,
     IN_PANELS,
+    Expectations,
     Filtered,
     Sums,
     no_counts,
@@ -41,13 +43,6 @@ _FEW_FOR_LANES = 8000
 _SMALLEST_DIVISOR = 1e-5
 
 
-class Expectations(NamedTuple):
-    loglik: Floats  #: [n]
-    occupancy: Floats  #: [S, U] the gradient in `log_emission`, or [S, T] smoothed probabilities
-    score: Score
-    route: Ints  #: [n] the pass that did each sequence
-
-
 def expectations(
     log_emission: Floats,
     chain: Chain,
@@ -62,6 +57,19 @@ def expectations(
     `scratch` may be empty. Fresh memory costs as much as the recursion, so a caller that sweeps
     often passes `scratch_size` doubles.
     """
+    run = shifted.expectations if chain.shift.size else _under_fixed_laws
+    return run(log_emission, chain, tail_weights, layout, mode, scratch, fastest)
+
+
+def _under_fixed_laws(
+    log_emission: Floats,
+    chain: Chain,
+    tail_weights: Floats,
+    layout: Layout,
+    mode: int,
+    scratch: Floats,
+    fastest: int,
+) -> Expectations:
     tables, points = build_tables(chain, tail_weights, layout), len(layout.row)
     columns = log_emission.shape[1] if mode == BY_ROW else points if mode == BY_TIME else 0
     if fastest == BY_SIZE:
@@ -87,6 +95,8 @@ def expectations(
 def compiled_expectations(*example: Any) -> Any:
     """`expectations` as a kernel, for arguments like these."""
     log_emission, chain, tail_weights, layout, mode, scratch, _ = example
+    if chain.shift.size:
+        return shifted.compiled_expectations(*example)
     tables = build_tables(chain, tail_weights, layout)
     out = Sums(layout.ends, scratch, log_emission, no_counts(tables))
     common = log_emission, layout, tables, mode, out
@@ -99,7 +109,7 @@ def compiled_expectations(*example: Any) -> Any:
         by_start: common,
         pull_back: (chain, tail_weights, layout, tables, out.counts, True),
     }
-    return composed(expectations, calls, no_counts)
+    return composed(_under_fixed_laws, calls, no_counts)
 
 
 def log_likelihood(
@@ -114,6 +124,8 @@ def filtering(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout, messages: bool = False
 ) -> Filtered:
     """Filtered probabilities, checked at every step, and on request the forward messages."""
+    if chain.shift.size:
+        return shifted.filtering(log_emission, chain, tail_weights, layout)
     tables, T, W = build_tables(chain, tail_weights, layout), len(layout.row), len(layout.state)
     kept = T if messages else 0
     shapes = (T, len(log_emission)), (T,), (kept, W), (kept, W), (kept,)

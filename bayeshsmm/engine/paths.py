@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bayeshsmm.engine import shifted
 from bayeshsmm.engine.jit import inline, kernel, loop
 from bayeshsmm.engine.laws import ENDS, Tables, first_part, law_of, log_at, tail_rates
 from bayeshsmm.engine.layout import Chain, Floats, Ints, Layout, among, group_at, span_of
@@ -59,6 +60,8 @@ def _simulate(tables: Tables, layout: Layout, rng: np.random.Generator) -> Ints:
 
 def simulate(chain: Chain, tail_weights: Floats, layout: Layout, rng: np.random.Generator) -> Ints:
     """A path [T] of the chain for each sequence of the layout, whose `row` is not read."""
+    if chain.shift.size:
+        return shifted.simulate(chain, tail_weights, layout, rng)
     return _simulate(build_tables(chain, tail_weights, layout), layout, rng)
 
 
@@ -129,6 +132,8 @@ def sample_paths(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """[draws, T] exact draws of the path given the data, from the messages of `filtering`."""
+    if chain.shift.size:
+        return shifted.sample_paths(log_emission, chain, tail_weights, layout, draws, rng)
     tables = build_tables(chain, tail_weights, layout)
     return _sample_paths(log_emission, layout, tables, messages, draws, rng)
 

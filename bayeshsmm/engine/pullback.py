@@ -1,7 +1,5 @@
 """From counts on the `Tables` back to the gradient in the `Chain`: `build_tables` in reverse."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bayeshsmm.engine import simd
@@ -10,17 +8,10 @@ from bayeshsmm.engine.laws import AGE, ENDS, LASTS, REMAINS, Counts, Tables, cou
 from bayeshsmm.engine.layout import STATIONARY, Chain, Floats, Layout, among
 from bayeshsmm.engine.logs import cleaned, log_add, share
 from bayeshsmm.engine.references import refer
+from bayeshsmm.engine.results import Score
 from bayeshsmm.engine.simd import LANES, get, lane, load, put, splat, total
 from bayeshsmm.engine.stationary import pull_stationary
 from bayeshsmm.engine.tables import chosen_by, jump_by, stay_totals
-
-
-class Score(NamedTuple):
-    #: Of the log-likelihood. For a vector start, the transitions' and the initial law's are plain
-    #: counts. Past the listed lengths, that of the stays is right for any smooth change of a law.
-    gradient: Chain
-    stays: Floats  #: [R, W] the expected number of stays, censored ones included
-    in_tail: float  #: the expected number of stays seen to outlast the table
 
 
 @loop
@@ -124,7 +115,9 @@ def pull_back(
     laws, (R, W, _), (G, _, A) = tables.laws, chain.log_stay.shape, tables.log_jump.shape
     on_transition, stays, in_tail = np.zeros(chain.log_transition.shape), np.zeros((R, W)), 0.0
     on_stay, on_initial = np.empty(chain.log_stay.shape), np.zeros(chain.log_initial.shape)
-    gradient = Chain(on_stay, on_transition, on_initial, counts.position)
+    gradient = Chain(
+        on_stay, on_transition, on_initial, counts.position, np.zeros(chain.shift.shape)
+    )
     for part in range(3 * R * W):
         at, row = part * laws.log.shape[2] + AGE, part // 3
         stays[row % R, row // R] += _sum(counts.law, at, laws.ages + LANES)

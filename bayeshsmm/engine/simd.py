@@ -237,6 +237,17 @@ def _scan(emit: Callable[..., Any], neutral: float, forwards: bool) -> Any:
     return scan
 
 
+def _window(first: int) -> Any:
+    @intrinsic
+    def window(typing: Any, a: Any, b: Any) -> Any:
+        read = _INDICES(list(range(first, first + LANES)))
+        return _vector(_vector, _vector), lambda _, builder, __, x: builder.shuffle_vector(*x, read)
+
+    return window
+
+
+#: Of two vectors in a row, the eight lanes from the first's last on, or from its second on.
+from_last, from_second = _window(LANES - 1), _window(1)
 #: Each lane with all those before it, or after it.
 sums_up_to, sums_from = _scan(_add, 0.0, True), _scan(_add, 0.0, False)
 products_up_to, products_from = _scan(_multiply, 1.0, True), _scan(_multiply, 1.0, False)

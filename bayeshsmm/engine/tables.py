@@ -193,7 +193,9 @@ def build_tables(chain: Chain, tail_weights: Floats, layout: Layout) -> Tables:
     chain, layout = refer(chain), refer(layout)
     laws = _laws(chain, tail_weights, layout.state)
     log_jump, successor = _jumps(chain, layout, laws)
+    # Under shifts, `by_age` spreads a first stay over its ages.
     under_way = (layout.start == STATIONARY) | (layout.start == UNDER_WAY)
+    under_way &= chain.shift.size == 0
     return Tables(laws, log_jump, successor, _openings(chain, layout, laws, under_way), under_way)
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeshsmm.engine import shifted
 from bayeshsmm.engine.jit import inline, kernel, loop
 from bayeshsmm.engine.laws import ENDS, Tables, first_part, law_of, log_at, logs_from
 from bayeshsmm.engine.layout import (
@@ -246,6 +247,8 @@ def viterbi(
     log_emission: Floats, chain: Chain, tail_weights: Floats, layout: Layout
 ) -> tuple[Ints, Floats]:
     """A best path [T] and each sequence's log P(path, data)."""
+    if chain.shift.size:
+        return shifted.viterbi(log_emission, chain, tail_weights, layout)
     tables, W = build_tables(chain, tail_weights, layout), len(layout.state)
     jump = np.append(tables.log_jump, np.zeros(LANES))
     out = np.zeros(len(layout.row), np.int64), np.empty(len(layout.ends))

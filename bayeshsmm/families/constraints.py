@@ -66,6 +66,10 @@ class Constraint:
     def held(self, value: Array) -> Array:
         return value
 
+    def certain(self, value: Array) -> Array:
+        """The entries of a given value that are not to be estimated."""
+        return np.zeros(value.shape, bool)
+
     def default(self, shape: tuple[int, ...]) -> Array:
         """The value at the origin of the link scale."""
         return self.inverse(NUMPY, np.zeros(shape))
@@ -117,16 +121,21 @@ class Positive(Constraint):
 
 @dataclass(frozen=True)
 class Probability(Constraint):
-    """A number from 0 to 1; logit link. `zero` and `one` say which ends are allowed."""
+    """A number from 0 to 1; logit link. `zero` and `one` say which ends are allowed, and
+    `ends_stay` that a value given at one stays there, as a structural zero does."""
 
     zero: bool = True
     one: bool = True
+    ends_stay: bool = False
 
     requirement = "lie between 0 and 1"
     bounds = (0.0, 1.0)
 
     def holds(self, value: Array) -> Array:
         return (value >= 0 if self.zero else value > 0) & (value <= 1 if self.one else value < 1)
+
+    def certain(self, value: Array) -> Array:
+        return np.isin(value, self.bounds) & self.ends_stay
 
     def link(self, value: Array, xp: Namespace = NUMPY) -> Array:
         return xp.logit(value)

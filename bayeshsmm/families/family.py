@@ -163,10 +163,6 @@ class Family:
         usual = "sigma" if role == "scale" and "sigma" in self.parameters else None
         return next((name for name, each in self.parameters.items() if each.role == role), usual)
 
-    def certain(self, value: Array) -> Array:
-        """The entries of a given value that stay as they are, as a structural zero does."""
-        return np.zeros(value.shape, bool)
-
     def log_density(self, xp: Namespace, x: Array, *args: Any, **params: Any) -> Array:
         """The log density of each law at each point, written with the functions of `xp`."""
         raise NotImplementedError(f"{type(self).__name__} must define log_density(xp, x, ...).")
@@ -174,6 +170,15 @@ class Family:
     def estimate(self, x: Array, weights: Array) -> Params | None:
         """Parameters for each row of `weights` [laws, U], or None to find them numerically."""
         return None
+
+    def improved(self, x: Array, weights: Array, params: Params) -> Params | None:
+        """`estimate`, for a step of EM from `params`."""
+        return self.estimate(x, weights)
+
+    def given_by_point(self, inputs: Params) -> Self:
+        """The family for points with these `inputs` [1, U], which its methods then need not be
+        given."""
+        return self
 
     def is_exact(self, x: Array) -> bool:
         """Whether `estimate` is the maximum for these points."""

@@ -1,5 +1,6 @@
 """Families that are built on another."""
 
+import inspect
 from types import MappingProxyType
 from typing import Any
 
@@ -13,6 +14,11 @@ class Wrapper(Family):
     """
 
     family: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        first = inspect.Parameter("family", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        cls.__signature__ = inspect.Signature([first, *cls._signature.parameters.values()])  # type: ignore[attr-defined]
 
     def __init__(self, family: Family, *args: Any, **kwargs: Any) -> None:
         theirs = {k: kwargs.pop(k) for k in list(kwargs) if k not in self._signature.parameters}

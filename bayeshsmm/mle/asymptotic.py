@@ -8,11 +8,11 @@ from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.mle.information import Curvature
 from bayeshsmm.models import Model
 from bayeshsmm.models.hidden import HiddenModel
-from bayeshsmm.models.model import read_data
+from bayeshsmm.models.model import read_data, structure_of
 
 
 def _long_run(model: Model, n: int, random_seed: Seed) -> Curvature:
-    if model.formulas:
+    if structure_of(model).designs:
         raise ValueError("The limit depends on the covariates. Choose their values: model.at(...).")
     drawn = model.simulate(n, np.random.default_rng(random_seed))  # type: ignore[attr-defined]
     return ModelEstimates(

@@ -15,7 +15,7 @@ from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import reported, with_derived
-from bayeshsmm.models.labels import Symmetry, relabelled
+from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import structure_of, values_of
 from bayeshsmm.models.parameter import labelled
 from bayeshsmm.models.recording import Recording, recording_of
@@ -68,9 +68,7 @@ def bootstrap(
     runs = replicated(_refitted, shared, n, n_jobs, random_seed, progressbar)
     draws = {name: np.array([run.params[name] for run in runs]) for name in params}
     if structure.emissions:
-        draws = relabelled(
-            structure, draws, Symmetry(structure, params, sample).matching(draws, params)
-        )
+        draws = Symmetry(structure, params, sample).aligned(draws, params)
     index = pd.RangeIndex(n, name="replicate")
     replicates = labelled(reported(structure, params), with_derived(structure, draws), index)
     return replicates.assign_coords(converged=("replicate", [run.converged for run in runs]))

@@ -61,9 +61,12 @@ class Coordinates:
             if parameter.base is not None:
                 unit = np.asarray(3.0 if base.constraint.bounds[1] == 1 else unit)[..., None]
                 count = count[..., None]
-                whitening.append((len(self._blocks), likelihood.binding.matrices[base.name]))
             block = self._block(parameter, np.asarray(params[name]), unit)
-            errors.append(np.broadcast_to(count, parameter.shape)[block.mask] ** -0.5)
+            count = np.broadcast_to(count, parameter.shape)
+            errors.append(parameter.pooled(count)[block.mask] ** -0.5)
+            if parameter.base is not None:
+                weights = np.nan_to_num(count / np.square(unit))
+                whitening.append((block, likelihood.binding.matrices[base.name], weights))
             self._blocks.append(block)
             self.size = block.where.stop
 
@@ -82,13 +85,13 @@ class Coordinates:
         self._scale = unit * joined(errors)
         #: How far one round of the optimiser may go.
         self.reach = 3 / joined(errors)
-        self._mixing = self._whitened(whitening) if whitening else None
+        self._mixing = [(block.where, self._whitened(block, *rest)) for block, *rest in whitening]
 
     def _block(self, parameter: Parameter, value: Array, unit: Numbers) -> _Block:
-        constraint, mask, sign = parameter.constraint, parameter.free, np.zeros(parameter.shape)
+        constraint, mask, sign = parameter.constraint, parameter.distinct, np.zeros(parameter.shape)
         linked = np.array(constraint.link(value))
         if isinstance(constraint, Simplex):
-            reference = np.where(mask, value, -1.0).argmax(-1)[..., None]
+            reference = np.where(parameter.free, value, -1.0).argmax(-1)[..., None]
             linked = linked - np.take_along_axis(linked, reference, -1)
             mask = mask & (np.arange(mask.shape[-1]) != reference) & ~np.isnan(linked)
             linked, sign = np.where(parameter.free & ~np.isnan(linked), linked, -np.inf), sign + 1
@@ -102,23 +105,24 @@ class Coordinates:
         unit = np.broadcast_to(unit, parameter.shape)[mask]
         return _Block(parameter, value, mask, linked, np.asarray(sign)[mask], unit, where)
 
-    def _whitened(self, matrices: list[tuple[int, Array]]) -> Array:
-        """The matrix that makes the terms of each formula uncorrelated and of unit size."""
-        mixing = np.eye(self.size)
-        for number, matrix in matrices:
-            block, at = self._blocks[number], self._blocks[number].where.start
-            for terms in block.mask.reshape(-1, matrix.shape[1]):
-                square = matrix[:, terms].T @ matrix[:, terms] / len(matrix)
-                size = np.sqrt(square.diagonal()) + 1e-300
-                factor = np.linalg.cholesky(
-                    square / np.outer(size, size) + 1e-13 * np.eye(len(size))
-                )
-                here = slice(at, at := at + len(size))
-                mixing[here, here] = np.linalg.inv(factor).T / size[:, None]
-        return mixing
+    def _whitened(self, block: _Block, matrix: Array, weights: Array) -> Array:
+        """The matrix that makes a formula's terms uncorrelated and of unit size. `weights` are the
+        information in each entry's predictor."""
+        parameter, terms = block.parameter, matrix.shape[1]
+        place = parameter.spread(block.mask.cumsum().reshape(parameter.shape) - 1)
+        products, square = matrix.T @ matrix / len(matrix), np.zeros((block.mask.sum(),) * 2)
+        for at, free, weight in zip(
+            *(x.reshape(-1, terms) for x in (place, parameter.free, weights)), strict=True
+        ):
+            square[np.ix_(at[free], at[free])] += weight[0] * products[np.ix_(free, free)]
+        size = np.sqrt(square.diagonal()) + 1e-300
+        factor = np.linalg.cholesky(square / size / size[:, None] + 1e-13 * np.eye(len(size)))
+        return np.linalg.inv(factor).T / (size * self._scale[block.where])[:, None]
 
     def _position(self, steps: Array) -> Array:
-        mixed = steps if self._mixing is None else self._mixing @ steps
+        mixed = np.array(steps, float)
+        for where, mixing in self._mixing:
+            mixed[where] = mixing @ steps[where]
         return self._origin + self._scale * mixed
 
     @quietly
@@ -132,6 +136,7 @@ class Coordinates:
         for block in self._blocks:
             parameter, linked = block.parameter, block.linked.copy()
             linked[block.mask] = entries[block.where]
+            linked = parameter.spread(linked)
             if isinstance(parameter.constraint, Simplex):
                 params[parameter.name] = parameter.updated(block.value, np.exp(linked))
                 continue
@@ -146,7 +151,7 @@ class Coordinates:
         slopes = np.empty(self.size)
         for block in self._blocks:
             parameter = block.parameter
-            slope = np.asarray(score[parameter.name])
+            slope = parameter.pooled(np.asarray(score[parameter.name]))
             if isinstance(parameter.constraint, Simplex):
                 slope, value = (
                     np.where(parameter.free, x, 0.0) for x in (slope, params[parameter.name])
@@ -160,7 +165,9 @@ class Coordinates:
             self._rooted, 2 * self._sign * position / (position**2 + self._floor), 1.0
         )
         slopes *= self._scale
-        return slopes if self._mixing is None else slopes @ self._mixing
+        for where, mixing in self._mixing:
+            slopes[where] = slopes[where] @ mixing
+        return slopes
 
     def other_effects(self, size: float, rng: np.random.Generator) -> Params:
         """The values with each formula's predictor moved by about `size` units of its link."""

@@ -11,7 +11,7 @@ from bayeshsmm.families import NUMPY, Simplex, Sojourn
 from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.models.predictor import HAZARD, Predictor
 from bayeshsmm.models.stays import StayPart
 from bayeshsmm.models.structure import Structure
 
@@ -24,10 +24,11 @@ _BINDING = 6.0
 
 
 def _estimated_emissions(likelihood: Likelihood) -> Array:
-    """Whether each state has an emission parameter that is free."""
+    """Whether each state has an emission parameter that is free, and its own."""
     structure = likelihood.structure
     names = structure.names_of(emissions=True)
-    free = [p.free for p in structure.parameters.values() if (p.base or p).name in names]
+    emitted = [p for p in structure.parameters.values() if (p.base or p).name in names]
+    free = [p.free & (p.pooled(np.ones(p.shape)) < 2) for p in emitted]
     size = len(structure.states)
     return np.any([np.zeros(size, bool), *(mask.reshape(size, -1).any(1) for mask in free)], 0)
 
@@ -65,7 +66,7 @@ def cycle_of(structure: Structure, values: Params) -> float:
 
 def longest_cycle(likelihood: Likelihood, params: Params) -> float:
     """`cycle_of` a chain, which is not known if it changes with covariates."""
-    if len(likelihood.binding.layout.group) > 1:
+    if len(likelihood.binding.layout.group) > 1 or likelihood.structure.shifted:
         return np.inf
     return cycle_of(likelihood.structure, likelihood.chain_values(params))
 
@@ -110,10 +111,8 @@ def _own_estimated_stays(structure: Structure) -> Array:
     own = np.zeros(len(structure.states), bool)
     for part in structure.stays.parts:
         if part.key is not None or part.dims[:1] == ("state",):
-            free = [
-                structure.natural[name].free.reshape(part.used.size, -1)
-                for name in part.names.values()
-            ]
+            each = [structure.natural[name] for name in part.names.values()]
+            free = [(p.free & (p.leader is None)).reshape(part.used.size, -1) for p in each]
             own[structure.stays.state[part.windows][np.hstack(free).any(1)[part.laws]]] = True
     return own & structure.can_end
 
@@ -125,10 +124,10 @@ def runaway_coefficients(likelihood: Likelihood, params: Params) -> Params:
     They can grow in a direction that moves only rows at which their parameter is on a boundary.
     """
     structure, found = likelihood.structure, {}
-    for name, matrix in likelihood.binding.matrices.items():
-        coefficients, base = structure.coefficients(name), structure.natural[name]
+    for name, predictor in structure.predictors.items():
+        coefficients, matrix = structure.coefficients(name), likelihood.binding.matrices[name]
         value = params[coefficients.name]
-        saturated = _on_boundary(base, coefficients.modelled(NUMPY, value, matrix))
+        saturated = _on_boundary(predictor, predictor.values(NUMPY, params, matrix))
         signs = np.zeros(value.shape)
         for entry in map(tuple, np.argwhere(saturated.any(0) & coefficients.free.any(-1))):
             free = coefficients.free[entry]
@@ -144,11 +143,13 @@ def runaway_coefficients(likelihood: Likelihood, params: Params) -> Params:
     return found
 
 
-def _on_boundary(parameter: Parameter, values: Array) -> Array:
-    constraint = parameter.constraint
+def _on_boundary(predictor: Predictor, values: Array) -> Array:
+    constraint = predictor.base.constraint
     if isinstance(constraint, Simplex):
-        reference = np.arange(parameter.shape[-1]) == parameter.reference[..., None]
-        return np.minimum(values, (values * reference).sum(-1, keepdims=True)) < _SATURATED
+        reference = (values * predictor.reference).sum(-1, keepdims=True)
+        return np.minimum(values, reference) < _SATURATED
+    if predictor.name == HAZARD:
+        return values.max(0) - values > -1.5 * np.log(_SATURATED)
     if constraint.bounds[1] == 1:
         return np.minimum(values, 1 - values) < _SATURATED
     if constraint.at_infinity:

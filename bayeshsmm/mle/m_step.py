@@ -7,9 +7,11 @@ import numpy as np
 
 from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY, Count, Family, Positive, Real, Simplex
+from bayeshsmm.families.emission.compound import COMPONENT
 from bayeshsmm.families.family import moments
 from bayeshsmm.mle.calculus import maximise
 from bayeshsmm.models.emissions import EmissionPart
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.stays import StayPart
 from bayeshsmm.models.structure import Structure
 
@@ -48,34 +50,57 @@ def refit(
 
     def merged(laws: Params, proposed: Params) -> Params:
         return {
-            k: by_law(p.updated(laws[k].reshape(p.shape), proposed[k].reshape(p.shape)), k)
+            k: by_law(
+                p.spread(p.updated(laws[k].reshape(p.shape), proposed[k].reshape(p.shape))), k
+            )
             for k, p in described.items()
         }
 
     laws = {local: by_law(params[name], local) for local, name in part.names.items()}
-    estimate = family.estimate(x, weights)
+    if guarded:
+        estimate = family.improved(x, weights, {k: v[:, None] for k, v in laws.items()})
+    else:
+        estimate = family.estimate(x, weights)
+    shared = [k for k, p in described.items() if p.leader is not None]
     held = len(described) > 1 and any(p.fixed.any() for p in described.values())
-    exact = family.is_exact(x) and not held and estimate is not None
+    exact = family.is_exact(x) and not (held or shared) and estimate is not None
     if estimate is not None:
+        estimate |= {k: by_law(_pooled(described[k], estimate[k], weights), k) for k in shared}
         tables = [k for k in estimate if isinstance(family.parameters[k], Simplex)]
         proposed = merged(laws, estimate | {k: estimate[k] + pseudo_count for k in tables})
         if guarded and not exact:
-            worse = ~(_expected(family, x, weights, proposed) > _expected(family, x, weights, laws))
+            after, before = (_expected(family, x, weights, each) for each in (proposed, laws))
+            worse = ~(after.sum() > before.sum() if shared else after > before)
             proposed = {k: np.where(worse, laws[k].T, v.T).T for k, v in proposed.items()}
         laws = proposed
     elif not guarded:
-        laws = _best_guess(
-            family, x, weights, [merged(laws, each) for each in _guesses(family, x, weights, laws)]
-        )
+        guesses = [merged(laws, each) for each in _guesses(family, x, weights, laws)]
+        laws = merged(laws, _best_guess(family, x, weights, guesses))
     if estimate is None or (polish and not exact):
         free = {
-            k: by_law(p.free, k)
+            k: by_law(p.distinct, k)
             for k, p in described.items()
             if not isinstance(p.constraint, Count)
         }
         # A step of EM need only gain; a start must get near the maximum.
-        laws = _maximised(family, x, weights, laws, merged, free, 3 if guarded else 40)
+        laws = _maximised(family, x, weights, laws, merged, free, described, 3 if guarded else 40)
     return {part.names[k]: value.reshape(described[k].shape) for k, value in laws.items()}
+
+
+def _pooled(parameter: Parameter, estimate: Array, weights: Array) -> Array:
+    """One value from those of the laws that share it, each by its number of points."""
+    constraint, value = parameter.constraint, estimate.reshape(parameter.shape)
+    if isinstance(constraint, Simplex):
+        return parameter.pooled(value)  # these are counts
+    weight = np.broadcast_to(weights.sum(1), estimate.T.shape).T.reshape(parameter.shape)
+
+    def mean(each: Array) -> Array:
+        return parameter.pooled(np.nan_to_num(each * weight)) / parameter.pooled(weight)
+
+    if parameter.circular:
+        return np.arctan2(mean(np.sin(value)), mean(np.cos(value)))
+    scale = constraint.role == "scale" and not constraint.tied
+    return np.sqrt(mean(value**2)) if scale else mean(value)
 
 
 def _guesses(family: Family, x: Array, weights: Array, laws: Params) -> Iterator[Params]:
@@ -86,16 +111,16 @@ def _guesses(family: Family, x: Array, weights: Array, laws: Params) -> Iterator
     _, log_mean, log_variance = moments(np.log(np.abs(column) + 1e-300), weights)
     choices = []
     for name, constraint in family.parameters.items():
-        choices.append([laws[name]])
-        if isinstance(constraint, Real) and not constraint.dims:
-            choices[-1] += [mean, log_mean]
-        elif isinstance(constraint, Positive) and not constraint.dims:
-            choices[-1] += [
-                np.sqrt(variance),
-                np.abs(mean),
-                1 / np.abs(mean),
-                np.sqrt(log_variance),
-            ]
+        found, plain = [], constraint.dims in ((), (COMPONENT,))
+        # Components that began alike would stay so.
+        apart = np.linspace(-0.5, 0.5, laws[name][0].size).reshape(*laws[name].shape[1:], 1)
+        apart = apart * bool(constraint.dims)
+        if isinstance(constraint, Real) and plain:
+            found = [mean + apart * np.sqrt(variance), log_mean + apart * np.sqrt(log_variance)]
+        elif isinstance(constraint, Positive) and plain:
+            sizes = np.sqrt(variance), np.abs(mean), 1 / np.abs(mean), np.sqrt(log_variance)
+            found = [size * np.exp(apart) for size in sizes]
+        choices.append([laws[name], *(each.T for each in found)])
     for values in itertools.islice(itertools.product(*choices), 128):
         yield dict(zip(family.parameters, values, strict=True))
 
@@ -114,6 +139,7 @@ def _maximised(
     laws: Params,
     merged: Callable[[Params, Params], Params],
     free: Params,
+    described: dict[str, Parameter],
     iterations: int,
 ) -> Params:
     if not free:
@@ -139,7 +165,13 @@ def _maximised(
     def expected(steps: Array) -> tuple[float, Array]:
         values = moved(steps)
         score = family.score(x, weights, {k: v[:, None] for k, v in values.items()}, list(free))
-        slopes = np.concatenate([score[k][:, 0][free[k]] * units[k] for k in free])
+        pooled = (described[k].pooled(score[k].reshape(described[k].shape)) for k in free)
+        slopes = np.concatenate(
+            [
+                x.reshape(free[k].shape)[free[k]] * units[k]
+                for k, x in zip(free, pooled, strict=True)
+            ]
+        )
         return np.nansum(_expected(family, x, weights, values)), np.nan_to_num(slopes)
 
     found = maximise(expected, 0 * reach, gain=1e-12, slope=1e-6, max_iter=iterations, reach=reach)

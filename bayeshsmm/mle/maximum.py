@@ -17,6 +17,7 @@ from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.first_state import chooses_start, other_starts, with_its_start
 from bayeshsmm.models.labels import Symmetry
+from bayeshsmm.models.lags import check_gaps
 from bayeshsmm.models.model import structure_of
 
 #: The data contradict a start when BIC is this much lower under another: "strong" evidence.
@@ -70,6 +71,7 @@ def find_maximum(
     """Raises if the data are impossible at every start."""
     if not sample.observed.any():
         raise ValueError("Every observation is missing, so there is nothing to fit.")
+    check_gaps(structure_of(model), sample)
     found = _searched(with_its_start(model), sample, settings, seed, progress)
     best, likelihood = found.best, found.search.likelihood
     if not np.isfinite(best.loglik):

@@ -18,6 +18,7 @@ from bayeshsmm.mle.diagnosis import cycle_of
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Evaluation, Likelihood
+from bayeshsmm.models.predictor import HAZARD
 
 # Shards depend on the data alone, so that sums round alike on any number of workers.
 _POINTS_PER_SHARD, _MOST_SHARDS = 25_000, 64
@@ -33,7 +34,9 @@ class Value(NamedTuple):
     exposure: Params
 
 
-def exposure(likelihood: Likelihood, evaluation: Evaluation, score: Params) -> Params:
+def exposure(
+    likelihood: Likelihood, evaluation: Evaluation, params: Params, score: Params
+) -> Params:
     """`Value.exposure`, each with as many axes as its parameter."""
     structure, found = likelihood.structure, evaluation.score
     counts = {
@@ -43,12 +46,15 @@ def exposure(likelihood: Likelihood, evaluation: Evaluation, score: Params) -> P
     for stay in structure.stays.parts:
         stays = stay.by_law(found.stays.sum(0, keepdims=True)[:, stay.windows])
         counts |= dict.fromkeys(stay.names.values(), stays.reshape(stay.used.shape))
+    counts[HAZARD] = np.bincount(structure.stays.state, found.stays.sum(0))
     parts = structure.emission_parts
     for part, points in zip(parts, likelihood.binding.points, strict=True):
         occupancy = points.weighted(evaluation.occupancy).sum(1)
         for name in part.names.values():
             counted = name in score and isinstance(structure.natural[name].constraint, Simplex)
             counts[name] = np.abs(score[name].sum(-1)) if counted else occupancy
+        for name, shares in part.component_shares(params).items():
+            counts[name] = occupancy[:, None] * shares
     return {
         name: counts[name].reshape(counts[name].shape + (1,) * (len(p.shape) - counts[name].ndim))
         for name, p in structure.natural.items()
@@ -64,7 +70,9 @@ def _value(
     except TableTooLong:  # a trial step far beyond anything that the data support
         return Value(-np.inf, {}, {}), least_ages
     score = shard.score(params, evaluation)
-    return Value(evaluation.loglik, score, exposure(shard, evaluation, score)), shard.least_ages
+    return Value(
+        evaluation.loglik, score, exposure(shard, evaluation, params, score)
+    ), shard.least_ages
 
 
 def is_worth_sharding(likelihood: Likelihood) -> bool:

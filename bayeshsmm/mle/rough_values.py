@@ -37,9 +37,9 @@ def emission_start(likelihood: Likelihood, given: Params, times: Array, weights:
     assert structure.emissions is not None
     params = _defaults(structure, given, structure.names_of(emissions=True))
     for part, whole in zip(structure.emissions.parts, binding.points, strict=True):
-        points = whole.at(binding.layout.row[times])
-        counted = points.weighted(weights)
-        params |= refit(structure, part, points.x, counted, params, pseudo_count=0.1, guarded=False)
+        points = whole.at(rows := binding.layout.row[times])
+        counted, own = points.weighted(weights), part.at_points(binding.matrices, rows)
+        params |= refit(structure, own, points.x, counted, params, pseudo_count=0.1, guarded=False)
     return params
 
 

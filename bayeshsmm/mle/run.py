@@ -7,6 +7,7 @@ import numpy as np
 
 from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY
+from bayeshsmm.families.emission.compound import COMPONENT
 from bayeshsmm.models.likelihood import Likelihood
 
 
@@ -74,7 +75,9 @@ class CollapseCheck:
         alone cannot tell, as it need not be in the data's units."""
         structure, binding = self._likelihood.structure, self._likelihood.binding
         part = structure.emission_parts[number]
-        values = structure.expand(NUMPY, params, binding.matrices, part.names.values())
+        values = structure.expand(
+            NUMPY, params, binding.matrices, [*part.names.values(), *part.inputs.values()]
+        )
         table = part.family.log_density(NUMPY, binding.points[number].x, **part.by_state(values))
         highest = table.max(1)
         return ~(highest + np.log(self._resolution(number, part.family)) < 0)
@@ -91,15 +94,16 @@ class CollapseCheck:
             spread = part.family.spread(part.by_state(values))
             if spread is None:
                 continue
-            spread = spread.min(1).reshape(len(collapsed), -1)
-            narrow = (spread < 0.01 * self._resolution(number, part.family)).any(1)
+            components = len(part.family.coords().get(COMPONENT) or [0])
+            spread = spread.min(1).reshape(len(collapsed), components, -1)
+            narrow = (spread < 0.01 * self._resolution(number, part.family)).any((1, 2))
             if narrow.any() and not part.family.vector:
-                narrow &= self._spiked(number, params) | (spread[:, 0] == 0)
+                narrow &= self._spiked(number, params) | (spread == 0).any((1, 2))
             scale = part.family.named("scale")
             scales = [part.names[scale]] if scale else list(part.names.values())
             if exposure is not None:
-                few = exposure[scales[0]].ravel() < 2.5 + spread.shape[1]
-                narrow |= few & (spread < 0.02 * spread.max(0)).any(1)
+                few = exposure[scales[0]].reshape(len(narrow), -1) < 2.5 + spread.shape[2]
+                narrow |= (few & (spread < 0.02 * spread.max((0, 1))).any(2)).any(1)
             free = np.hstack([structure.natural[k].free.reshape(len(narrow), -1) for k in scales])
             collapsed |= narrow & free.any(1)
         return tuple(np.flatnonzero(collapsed).tolist())

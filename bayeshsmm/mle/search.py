@@ -132,19 +132,19 @@ class Search:
         return run if self.settings.plain_em or run.collapsed else self.finish(run)
 
     def _with_coefficients(self, plain: Params, number: int) -> Params:
-        params, given = {}, self.model.params
-        for name, parameter in structure_of(self.model).parameters.items():
-            if parameter.base is None:
-                params[name] = plain[name]
-                continue
+        structure, given = structure_of(self.model), self.model.params
+        params = {name: plain[name] for name in structure.parameters if name in plain}
+        for name, predictor in structure.predictors.items():
             # On a boundary, no coefficient would have a slope.
-            value, constraint = plain[parameter.base.name], parameter.base.constraint
+            value, constraint = plain.get(name, predictor.base.default()), predictor.base.constraint
             if constraint.bounds[1] == 1 or constraint.zero:
                 value = np.clip(value, 1e-4, constraint.bounds[1] - 1e-4)
             value = np.minimum(value, 100.0) if constraint.at_infinity else value
-            params[name] = parameter.intercepts(value)
-            if name in given:
-                params[name] = np.where(parameter.free & (number > 0), params[name], given[name])
+            parameter = structure.coefficients(name)
+            found = parameter.spread(parameter.holding(predictor.intercepts(value)))
+            if parameter.name in given:
+                found = np.where(parameter.free & (number > 0), found, given[parameter.name])
+            params[parameter.name] = found
         return params
 
     def finish(self, run: Run, report: Report = None, objective: Objective | None = None) -> Run:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,8 +19,8 @@ from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.mle.verdict import FitWarning, warn
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import DataSample
-from bayeshsmm.models.model import read_data, structure_of, values_of
+from bayeshsmm.models.binding import DataSample, without_lags
+from bayeshsmm.models.model import read_data, structure_of, takes_covariates, values_of
 from bayeshsmm.models.recording import recording_of
 from bayeshsmm.models.simulation import resample
 
@@ -28,10 +29,13 @@ def _stays_counted(model: Model, _: DataSample) -> Any:
     return structure_of(model).drop_last, structure_of(model).start == engine.CENSORED
 
 
-def _columns_used(_: Model, sample: DataSample) -> Any:
+def _columns(sample: DataSample) -> list[int]:
     """Each column by a number that follows from its values, as it may have no name."""
-    values = np.nan_to_num(sample.sequences.values)
-    return frozenset(hash(column.tobytes()) for column in values.T)
+    return [hash(column.tobytes()) for column in np.nan_to_num(sample.sequences.values).T]
+
+
+def _columns_used(_: Model, sample: DataSample) -> Any:
+    return frozenset(_columns(sample))
 
 
 def _columns_of_probabilities(model: Model, sample: DataSample) -> int:
@@ -56,22 +60,32 @@ def _on_equal_terms(
     """Each model with the data, all conditioned on the same first symbols."""
     if not models:
         raise ValueError("There are no models to compare. Give a list or a dict of them.")
-    used = any(model.formulas for model in models)
+    takes = list(map(takes_covariates, models))
     read = [
-        read_data(model, data, known_states, covariates if model.formulas or not used else None)
-        for model in models
+        read_data(model, data, known_states, covariates if own or not any(takes) else None)
+        for model, own in zip(models, takes, strict=True)
     ]
     for aspect, remedy in _LIKE_WITH_LIKE:
         if len({aspect(*each) for each in read}) > 1:
             raise ValueError(f"These likelihoods cannot be compared: {remedy}")
-    memory = max(structure_of(model).memory for model, _ in read)
-    if memory and not all(structure_of(model).emissions for model, _ in read):
+    structures = [structure_of(model) for model, _ in read]
+    if any(each.memory for each in structures) and not all(each.emissions for each in structures):
         raise ValueError(
-            "Markov emissions condition on the first symbols and an observed chain does not, so "
-            "their likelihoods differ in kind. For the chain, use an HMM with one state and "
-            "Markov emissions."
+            "Markov emissions and lags condition on the first points and an observed chain does "
+            "not, so their likelihoods differ in kind. For the chain, use an HMM with one state "
+            "and Markov emissions."
         )
-    return [(model, dataclasses.replace(sample, conditioned=memory)) for model, sample in read]
+    order = max([0, *(part.family.memory for each in structures for part in each.emission_parts)])
+    left_out: dict[int, Any] = defaultdict(bool)
+    for structure, (_, sample) in zip(structures, read, strict=True):
+        for column, out in zip(_columns(sample), without_lags(structure, sample).T, strict=True):
+            left_out[column] |= out
+
+    def conditioned(sample: DataSample) -> DataSample:
+        out = np.column_stack([left_out[column] for column in _columns(sample)])
+        return dataclasses.replace(sample, conditioned=order, left_out=out if out.any() else None)
+
+    return [(model, conditioned(sample)) for model, sample in read]
 
 
 def _fitted(
@@ -89,7 +103,7 @@ def _name(model: Model) -> str:
         f"{len(structure.states)} states",
         *dict.fromkeys(type(p.family).__name__ for p in structure.parts),
     ]
-    memory = structure.memory
+    memory = max([0, *(part.family.memory for part in structure.emission_parts)])
     parts += [f"order {max(memory, structure.order)}"] * (memory > 0 or structure.order > 1)
     return f"{type(model).__name__}({', '.join([*parts, *model.formulas.values()])})"
 
@@ -107,26 +121,27 @@ def select(
 ) -> pd.DataFrame:
     """Fit each model, and tabulate log-likelihood, AIC and BIC in the order given.
 
-    A dict names the rows. `options` go to `fit_mle`. Models with `Markov` emissions of different
-    orders are all conditioned on the same symbols. Likelihoods of different data, or that leave
-    out different stays, are refused.
+    A dict names the rows, and the column ``fit`` holds each `MLEFit`. `options` go to `fit_mle`.
+    Models with different lags, or `Markov` emissions of different orders, are all conditioned on
+    the same points. Likelihoods of different data, or that leave out different stays, are refused.
     """
     listed = list(models.values() if isinstance(models, Mapping) else models)
-    tasks, pool, rows = _on_equal_terms(listed, data, known_states, covariates), Pool(n_jobs), []
+    tasks, pool, fits = _on_equal_terms(listed, data, known_states, covariates), Pool(n_jobs), []
     seeds = seed_sequence(random_seed).spawn(len(tasks))
     with Progress("Fitting", len(tasks), progressbar) as progress:
         work = [(pool.share(task), seed, options) for task, seed in zip(tasks, seeds, strict=True)]
         for fit, warned in progress.counted(pool.starmap(_fitted, work)):
             if warned and fit.converged:  # the table does not show it
                 warn(f"{_name(fit.model)}: {' '.join(fit.notes)}")
-            rows.append((fit.loglik, fit.n_parameters, fit.aic, fit.bic, fit.converged))
+            fits.append(fit)
     names = list(models) if isinstance(models, Mapping) else [_name(model) for model, _ in tasks]
     if len(set(names)) < len(names):
         names = [f"{k}: {name}" for k, name in enumerate(names)]
     index = pd.Index(names, name="model", tupleize_cols=False)
-    table = pd.DataFrame(rows, index, ["loglik", "n_parameters", "aic", "bic", "converged"])
+    columns = "loglik", "n_parameters", "aic", "bic", "converged"
+    table = pd.DataFrame({name: [getattr(fit, name) for fit in fits] for name in columns}, index)
     return table.assign(
-        delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min()
+        delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min(), fit=fits
     )
 
 

@@ -101,7 +101,8 @@ class _Start:
         times, informed = self.times, self.number % 4 < 3
         members = labels == np.arange(count)[:, None]
         if sample.known is not None and (sample.known[times] >= 0).any() and informed:
-            agreement = members * 1.0 @ (sample.known[times][:, None] == np.arange(count))
+            possible = sample.possible(count)[sample.known[times]]
+            agreement = members * 1.0 @ (possible / possible.sum(1, keepdims=True))
             return linear_sum_assignment(
                 agreement + 0.1 * self.rng.random((count, count)), maximize=True
             )[1]
@@ -112,6 +113,11 @@ class _Start:
                 name: given.get(name, rough[name].mean(0, keepdims=True) + 0 * rough[name])[None]
                 for name in emitted
             }
+            rows, matrices = (
+                self.likelihood.binding.layout.row[times],
+                self.likelihood.binding.matrices,
+            )
+            values |= {name: matrices[name][rows] for name in structure.inputs}
             table = np.maximum(structure.emissions.log_table(NUMPY, values, self.points), -1e6)
             return linear_sum_assignment(members @ table.T + 1e-6 * np.eye(count), maximize=True)[1]
         allowed = structure.natural["transition"].active
@@ -184,7 +190,8 @@ class _Start:
     def values(self, labels: Array) -> Params:
         likelihood, rng, count = self.likelihood, self.rng, self.count
         if (known := likelihood.sample.known) is not None:
-            labels = np.where(known[self.times] < 0, labels, known[self.times])
+            possible = likelihood.sample.possible(count)[known[self.times]]
+            labels = (possible * (1 + (labels[:, None] == np.arange(count)))).argmax(1)
         discrete = self.structure.emissions.discrete  # type: ignore[union-attr]
         doubt = rng.uniform(0.05, 0.3) if discrete else self.doubt
         members = labels == np.arange(count)[:, None]

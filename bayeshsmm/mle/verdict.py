@@ -43,8 +43,8 @@ def problem(search: Search, best: Run) -> str | None:
     if best.collapsed:
         return (
             f"The variance of state {_named(search, best.collapsed)} collapsed from every start: "
-            "it sits on one value or a few, where the likelihood has no maximum. Fix its scale, "
-            "use fewer states, or use fit_posterior."
+            "it sits on one value or a few, where the likelihood has no maximum. Fix or share its "
+            "scale, use fewer states or components, or use fit_posterior."
         )
     if not (best.iterations and settings.tol):
         return None if best.converged or not settings.tol else _unfinished(best, settings.max_iter)

@@ -1,6 +1,6 @@
 """A model's constructor arguments, each in one form and in the order of its states."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,12 @@ def tidy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
         raise TypeError('formulas must be a dict, such as {"sojourn_mu": "~ x"}.')
     _check_families(arguments)
     tidy = arguments | {
-        "fixed": (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed or ())),
+        "fixed": _texts(fixed),
+        "shared": _texts(arguments["shared"]),
         "formulas": {k: v if isinstance(v, Design) else Design(v) for k, v in formulas.items()},
     }
+    if isinstance(fixed, Mapping) and fixed:
+        tidy["fixed"] = {str(k): as_values(f"fixed[{k!r}]", v).tolist() for k, v in fixed.items()}
     if tidy["states"] is None and hasattr(tidy["transition"], "columns"):
         tidy["states"] = list(tidy["transition"].columns)
     for name in ("transition", "initial"):
@@ -34,6 +37,20 @@ def tidy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
         tidy["sojourn"] = dict(arguments["sojourn"])
     states = _states(tidy)
     return tidy if states is None else in_order(tidy, states) | {"states": states}
+
+
+def _texts(names: Any) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+
+
+def without(arguments: Mapping[str, Any], dropped: Callable[[str], bool]) -> dict[str, Any]:
+    """The arguments that name parameters, less the texts that are `dropped`."""
+    return {
+        kind: {text: each for text, each in given.items() if not dropped(text)}
+        if isinstance(given := arguments[kind], Mapping)
+        else [text for text in given if not dropped(text)]
+        for kind in ("fixed", "shared", "formulas")
+    }
 
 
 def rows_of(states: Labels, order: int) -> dict[str, Labels]:

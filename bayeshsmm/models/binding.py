@@ -13,12 +13,15 @@ from bayeshsmm.basics import Array, Labels, Params
 from bayeshsmm.data import Design, Sequences
 from bayeshsmm.families.emission.symbols import words
 from bayeshsmm.models.emissions import Points
+from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.structure import Structure
 
 #: The most time points times windows that one pass may hold, at up to 64 bytes each.
 MOST_POINT_WINDOWS = 2**31
 #: The most values by draw and time that one result may hold.
 MOST_DRAWN = 10**9
+#: A hazard that covariates shift is constant past this age, or past the length of longer data.
+OLDEST_AT_START = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +29,24 @@ class DataSample:
     """Checked data, one entry per time step."""
 
     sequences: Sequences
-    known: Array | None = None  #: positions in the states, -1 where not known
-    covariates: pd.DataFrame | None = None
+    known: Array | None = None  #: positions in the states and then in `sets`; -1 where not known
+    covariates: pd.DataFrame | None = None  #: with a column for each lag
     #: Observations count only after this many observed ones, so that orders can be compared.
     conditioned: int = 0
+    sets: Array | None = None  #: [K, S] the members of the sets among the known states
+    #: [T, C] observations that are only conditioned on, since a rival model lacks their lags.
+    left_out: Array | None = None
+
+    def possible(self, states: int) -> Array:
+        """Whether each code in `known`, and last -1, allows each state."""
+        sets = [] if self.sets is None else [self.sets]
+        return np.vstack([np.eye(states, dtype=bool), *sets, np.ones(states, bool)])
+
+    def log_allowed(self, states: int, rows: Any = slice(None)) -> Array | None:
+        """[S, rows] 0, or -inf where the state is known to be another; None if none is known."""
+        if self.known is None:
+            return None
+        return np.where(self.possible(states), 0.0, -np.inf).T[:, self.known[rows]].copy()
 
     @cached_property
     def observed(self) -> Array:
@@ -64,6 +81,8 @@ class DataSample:
             None if self.known is None else self.known[rows],
             None if table is None else table.iloc[rows].reset_index(drop=True),
             self.conditioned,
+            self.sets,
+            None if self.left_out is None else self.left_out[rows],
         )
 
 
@@ -72,9 +91,10 @@ class Binding:
     """U counts the distinct observations, and G the distinct rows of the chain's covariates."""
 
     layout: engine.Layout
-    #: The design matrix of each formula: [G, terms] on the chain, [U, terms] on the emissions.
+    #: The design matrix of each formula: [G, terms] on the chain, [U, terms] on the emissions,
+    #: and [T, terms] on the hazard.
     matrices: Params
-    #: The most steps that one stay can be seen to last.
+    #: The most steps for which one stay is followed.
     longest: int
     points: list[Points]  #: for each emission part; empty for an observed chain
     #: [S, U] 0, or -inf where a state is known and is another; None if none is known.
@@ -98,16 +118,70 @@ def distinct_rows(columns: list[Array], size: int) -> tuple[Array, Array]:
 
 
 def covariate_rows(
-    designs: dict[str, Design], covariates: pd.DataFrame | None
+    designs: dict[str, Any], covariates: pd.DataFrame | None
 ) -> tuple[Array | None, Params]:
-    """Each time step's distinct row of covariates, and the design matrices of those rows."""
-    if not designs:
-        return None, {}
+    """Each time step's distinct row of covariates, and the design matrices of those rows. The
+    hazard has no part in them, and has a row for every step."""
+    by_row = {name: design for name, design in designs.items() if name != HAZARD}
+    matrices = {HAZARD: designs[HAZARD].matrix(covariates)} if HAZARD in designs else {}
+    if not by_row:
+        return None, matrices
     assert covariates is not None
-    variables = dict.fromkeys(name for design in designs.values() for name in design.variables)
-    rows, first = distinct_rows([covariates[name] for name in variables], len(covariates))
-    matrices = {design: design.matrix(covariates.iloc[first]) for design in set(designs.values())}
-    return rows, {name: matrices[design] for name, design in designs.items()}
+    columns = dict.fromkeys(
+        name for each in by_row.values() for name in (*each.variables, *(x.name for x in each.lags))
+    )
+    rows, first = distinct_rows([covariates[name] for name in columns], len(covariates))
+    return rows, matrices | design_matrices(by_row, covariates.iloc[first])
+
+
+def design_matrices(designs: dict[str, Any], table: pd.DataFrame | None) -> Params:
+    built: dict[Design, Array] = {}
+    return {name: design.matrix(table, built) for name, design in designs.items()}
+
+
+def longest_stay(structure: Structure, steps: Any) -> int:
+    """For how long a stay must be followed in a sequence of so many steps. Under a hazard formula,
+    the age of one that is under way at the start matters too."""
+    under_way = structure.start in (engine.STATIONARY, engine.UNDER_WAY)
+    return max(int(steps), OLDEST_AT_START * (structure.shifted and under_way))
+
+
+def counted(
+    structure: Structure, sample: DataSample, encoded: list[Array] | None = None
+) -> list[Array]:
+    """Each part's `encoded` observations, NaN where they are missing or only conditioned on."""
+    emissions, sequences = structure.emissions, sample.sequences
+    assert emissions is not None
+    encoded = encoded or emissions.encode(sequences)
+    for part, x in zip(emissions.parts, encoded, strict=True):
+        if part.inputs:
+            inputs = {
+                k: structure.inputs[v].matrix(sample.covariates)[:, 0]
+                for k, v in part.inputs.items()
+            }
+            part.family.check_inputs(x, sequences, part.column, inputs)
+    if not (structure.lags or sample.conditioned or sample.left_out is not None):
+        return encoded
+    out = without_lags(structure, sample) | (False if sample.left_out is None else sample.left_out)
+    if sample.conditioned:
+        earlier = words(sequences.values.sum(1), sequences.starts, 1, sample.conditioned)
+        out |= np.isnan(earlier)[:, None]
+    return [
+        np.where(out if x.ndim == 2 else out[:, part.column], np.nan, x)
+        for part, x in zip(emissions.parts, encoded, strict=True)
+    ]
+
+
+def without_lags(structure: Structure, sample: DataSample) -> Array:
+    """[T, C] where a column's formulas need an earlier observation that is missing."""
+    out, table = np.zeros(sample.sequences.values.shape, bool), sample.covariates
+    for part in structure.emission_parts:
+        own = [each for name, each in structure.predictors.items() if name in part.names.values()]
+        columns = slice(None) if part.family.vector else [part.column]
+        for lag in (lag for each in own for lag in each.lags):
+            assert table is not None
+            out[:, columns] |= table[lag.name].isna().to_numpy()[:, None]
+    return out
 
 
 def chain_layout(
@@ -152,10 +226,7 @@ def bind(structure: Structure, sample: DataSample) -> Binding:
         return bind_observed(structure, sample)
     size = len(sequences.values)
     check_size(structure, size)
-    encoded = emissions.encode(sequences)
-    if sample.conditioned:
-        counted = ~np.isnan(words(sequences.values.sum(1), sequences.starts, 1, sample.conditioned))
-        encoded = [np.where(counted, x.T, np.nan).T for x in encoded]
+    encoded = counted(structure, sample)
     group, matrices = covariate_rows(structure.designs_of(emissions=False), sample.covariates)
     setting, by_setting = covariate_rows(structure.designs_of(emissions=True), sample.covariates)
     first: Any
@@ -163,18 +234,14 @@ def bind(structure: Structure, sample: DataSample) -> Binding:
         row, first = distinct_rows([x for x in (*encoded, known, setting) if x is not None], size)
     else:
         row, first = np.arange(size, dtype=np.int32), slice(None)
-    allowed = None
-    if known is not None:
-        states = np.arange(len(structure.states))[:, None]
-        allowed = np.where((known[first] < 0) | (known[first] == states), 0.0, -np.inf)
     if setting is not None:
         matrices |= {name: matrix[setting[first]] for name, matrix in by_setting.items()}
     return Binding(
         chain_layout(structure, sequences.ends, row, group),
         matrices,
-        int(sequences.lengths.max()),
+        longest_stay(structure, sequences.lengths.max()),
         [part.points(x[first]) for part, x in zip(emissions.parts, encoded, strict=True)],
-        allowed,
+        sample.log_allowed(len(structure.states), first),
     )
 
 
@@ -207,18 +274,19 @@ def bind_observed(structure: Structure, sample: DataSample, stepwise: bool = Fal
     group, matrices = covariate_rows(structure.designs, sample.covariates)
     lengths, steps = context_steps(sequences.ends, order)
     ends, group = np.cumsum(lengths), None if group is None else group[steps]
-    if stepwise or np.isnan(codes).any() or sequences.lengths.min() < order:
+    if stepwise or structure.shifted or np.isnan(codes).any() or sequences.lengths.min() < order:
         row, allowed = _as_hidden(structure, sequences, codes, steps, ends - lengths)
         layout = chain_layout(structure, ends, row, group)
-        return Binding(layout, matrices, int(lengths.max()), [], allowed, observes_states=True)
+        longest = longest_stay(structure, lengths.max())
+        return Binding(layout, matrices, longest, [], allowed, observes_states=True)
     path = words(codes, sequences.starts, len(structure.states), order - 1)[steps].astype(np.int64)
     layout = chain_layout(structure, ends, [], group)
-    counted, *in_order = engine.counted_stays(
+    stays, *in_order = engine.counted_stays(
         path, layout, by_run=not structure.markov, drop_last=structure.drop_last
     )
-    can_end = structure.can_end[counted.state]
-    longest = int(counted.length[can_end].max(initial=1))
-    return Binding(layout, matrices, longest, [], None, counted, tuple(in_order))
+    can_end = structure.can_end[stays.state]
+    longest = int(stays.length[can_end].max(initial=1))
+    return Binding(layout, matrices, longest, [], None, stays, tuple(in_order))
 
 
 def _as_hidden(

@@ -1,6 +1,7 @@
 """Building a model's structure from its constructor arguments."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,14 @@ from bayeshsmm import engine
 from bayeshsmm.basics import Params, whole_number
 from bayeshsmm.data import Design
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import Count, Covariance, Simplex
+from bayeshsmm.families import Count, Covariance, Real, Simplex
 from bayeshsmm.families.emission.symbols import check_contexts
 from bayeshsmm.families.family import check_entries
 from bayeshsmm.models.arguments import rows_of
 from bayeshsmm.models.emissions import EmissionPart, Emissions
 from bayeshsmm.models.parameter import Parameter, coefficients_of
+from bayeshsmm.models.predictor import HAZARD, Predictor
+from bayeshsmm.models.restrictions import Restrictions
 from bayeshsmm.models.stays import StayPart, Stays
 from bayeshsmm.models.structure import MOST_TRANSITIONS, Structure, named_by
 
@@ -46,8 +49,7 @@ def build_structure(arguments: Mapping[str, Any]) -> tuple[Structure | None, Par
     structure = _with_start(structure, given, arguments)
     for part in structure.parts:
         _add_family(structure, given, part)
-    _add_formulas(structure, given, arguments["formulas"])
-    _fix(structure, arguments["fixed"])
+    _add_predictors(structure, given, arguments)
     return structure, {
         name: given[name] for name in [*structure.parameters, *given] if name in given
     }
@@ -148,55 +150,70 @@ def _add_family(structure: Structure, given: Params, part: StayPart | EmissionPa
         coords |= {own + dim: labels[dim] for dim in constraint.dims}
         parameter = Parameter.new(name, constraint, coords, used)
         parameter = _entered(given, parameter, family.given.get(local))
-        certain = family.certain(given[name]) if name in given else parameter.fixed
+        certain = constraint.certain(given[name]) if name in given else parameter.fixed
         structure.natural[name] = replace(parameter, fixed=certain)
 
 
-def _add_formulas(structure: Structure, given: Params, designs: Mapping[str, Design]) -> None:
-    names = [*structure.natural, *structure.pending]
-    for name in designs:
-        if name not in names:
-            raise ValueError(f"formulas names {name!r}, but the parameters are {listed(names)}.")
-    if "transition" in designs and structure.stays.by_pair:
+def _formulas_by_name(structure: Structure, formulas: Mapping[str, Design]) -> dict[str, Any]:
+    names = [*structure.natural, *structure.pending, HAZARD]
+    found: dict[str, dict[str, Design]] = defaultdict(dict)
+    for text, design in formulas.items():
+        if (name := named_by(names, text)) is None:
+            shown = listed(names[: len(names) - structure.markov], 30)
+            raise ValueError(f"formulas names {text!r}, but the parameters are {shown}.")
+        if design.lags and structure.components[name] != "emission":
+            raise ValueError(
+                f"The formula of {text} has a lag, but only an emission can depend on earlier "
+                "observations. To lag a covariate, shift its column beforehand."
+            )
+        found[name][text] = design
+    if "transition" in found and structure.stays.by_pair:
         raise ValueError(
             "A law by transition or next state settles where a stay leads when it begins, so "
             'the jump cannot follow later covariates. Use by="state", or drop the formula on '
             "transition."
         )
-    structure.designs.update(designs)
-    one_term_axis = len({design.terms for design in designs.values()}) == 1
-    for name, parameter in structure.natural.items():
-        if name not in designs:
+    if HAZARD in found and structure.markov:
+        raise ValueError(
+            "A Markov chain's hazard is its chance of leaving, so put the formula on transition."
+        )
+    if HAZARD in found and (structure.drop_last or structure.start == engine.CENSORED):
+        raise ValueError(
+            'A hazard formula counts every step, so first="censored" and last="dropped" do not '
+            'apply. Use first="under_way" for a stay that began earlier.'
+        )
+    return found
+
+
+def _add_predictors(structure: Structure, given: Params, arguments: Mapping[str, Any]) -> None:
+    """Fill in what is estimated: the natural parameters, or coefficients in their place."""
+    formulas, natural = _formulas_by_name(structure, arguments["formulas"]), structure.natural
+    if HAZARD in formulas:
+        natural[HAZARD] = Parameter.new(
+            HAZARD, Real(), {"state": structure.states}, structure.can_end
+        )
+    names = [*natural, *structure.pending]
+    limits = Restrictions([*names, *map(coefficients_of, formulas)], arguments)
+    for name in names:
+        if name in natural:
+            natural[name] = limits.applied(natural[name], given, modelled=name in formulas)
+        if name in formulas:
+            structure.predictors[name] = Predictor(name, formulas[name], natural.get(name))
+    ready = {name: each for name, each in structure.predictors.items() if each.ready}
+    one_term_axis = len({each.terms for each in ready.values()}) == 1
+    for name, parameter in natural.items():
+        if name not in formulas:
             structure.parameters[name] = parameter
-            continue
-        if isinstance(parameter.constraint, Count | Covariance) or not parameter.free.any():
+        elif isinstance(parameter.constraint, Count | Covariance):
             raise ValueError(f"{name} cannot depend on covariates in this model. Drop its formula.")
-        if parameter.fixed.any():
-            raise ValueError(f"{name} has a formula, so start it strictly between 0 and 1.")
-        terms = designs[name].terms
-        if terms is None:
+        elif name not in ready:
+            structure.predictors[name].check_entries()
             structure.pending.append(name)
-            continue
-        coefficients = parameter.coefficients(terms, "term" if one_term_axis else f"{name}_term")
-        structure.parameters[coefficients.name] = coefficients
-        if name in given:
-            given[coefficients.name] = coefficients.intercepts(given.pop(name))
-    structure.pending[:] = [coefficients_of(n) if n in designs else n for n in structure.pending]
-
-
-def _fix(structure: Structure, fixed: tuple[str, ...]) -> None:
-    names = [*structure.parameters, *structure.pending]
-    for text in fixed:
-        name = named_by(structure, text)
-        if name is None:
-            raise ValueError(f"fixed names {text!r}, but the parameters are {listed(names, 30)}.")
-        if name in structure.pending:
-            continue
-        parameter = structure.parameters[name]
-        index, mask = parameter.index_of(text), np.array(parameter.fixed)
-        if isinstance(parameter.constraint, Covariance) and len(index) > 1:
-            raise ValueError(f"Fix a state's whole matrix, as in {parameter.label(index[:1])!r}.")
-        mask[index] = True
-        structure.parameters[name] = replace(parameter, fixed=mask)
-        if name in structure.natural:
-            structure.natural[name] = structure.parameters[name]
+        else:
+            coefficients = ready[name].coefficients("term" if one_term_axis else f"{name}_term")
+            coefficients = limits.applied(coefficients, given)
+            structure.parameters[coefficients.name] = coefficients
+            if name in given:
+                value = coefficients.holding(ready[name].intercepts(given.pop(name)))
+                given[coefficients.name] = coefficients.checked(value)
+    structure.pending[:] = [coefficients_of(n) if n in formulas else n for n in structure.pending]

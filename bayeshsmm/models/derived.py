@@ -9,6 +9,8 @@ from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY, Count, Positive, Probability
 from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.models.predictor import HAZARD
+from bayeshsmm.models.shifted_stays import frozen_means
 from bayeshsmm.models.structure import Structure
 
 
@@ -61,7 +63,7 @@ def derived_parameters(structure: Structure) -> dict[str, Parameter]:
     if structure.irreducible:
         found.append(Parameter.new("limit_distribution", Probability(), states))
     parts = structure.stays.parts
-    if parts and all(part.family.tabulated for part in parts):
+    if parts and not structure.shifted and all(part.family.tabulated for part in parts):
         support = {
             name: structure.natural[name].active[None] * 1.0
             for p in parts
@@ -86,12 +88,19 @@ def _kernel(structure: Structure, values: Params) -> Array:
 
 
 @quietly
-def derive(structure: Structure, values: Params, names: list[str]) -> Params:
-    """The named quantities, from the chain's natural parameters along a leading axis (or 1)."""
+def derive(
+    structure: Structure, values: Params, names: list[str], shift: Array | None = None
+) -> Params:
+    """The named quantities, from the chain's natural parameters along a leading axis (or 1).
+
+    The hazards are the laws' own, unless a `shift` is given for each row.
+    """
+    values = {name: value for name, value in values.items() if name != HAZARD}
     size, transition, stays = len(structure.states), values["transition"], structure.stays
     found = {}
     if stays.parts:
-        mean = (transition * by_pair(structure, stays.means(values))).sum(-1)
+        means = stays.means(values) if shift is None else frozen_means(structure, values, shift)
+        mean = (transition * by_pair(structure, means)).sum(-1)
         found["mean_sojourn"] = np.where(mean > 0, mean, np.inf)
     elif structure.order == 1:
         found["mean_sojourn"] = 1 / (transition * (1 - np.eye(size))).sum(-1)
@@ -107,7 +116,7 @@ def derive(structure: Structure, values: Params, names: list[str]) -> Params:
         found["limit_distribution"] = time / time.sum(-1, keepdims=True)
     if "kernel" in names:
         found["kernel"] = _kernel(structure, values)
-    count = max(map(len, values.values()))
+    count = max(map(len, [*values.values(), *found.values()]))
     return {name: np.broadcast_to(found[name], (count, *found[name].shape[1:])) for name in names}
 
 

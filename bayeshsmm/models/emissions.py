@@ -3,7 +3,8 @@
 `values` map parameter names to arrays with a leading axis of length 1, or one entry per point.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from bayeshsmm.basics import Array, Params
 from bayeshsmm.data import Sequences
 from bayeshsmm.families import Emission
+from bayeshsmm.families.emission.compound import COMPONENT
 from bayeshsmm.families.namespace import Namespace
 from bayeshsmm.models.part import Part
 
@@ -34,9 +36,37 @@ class Points(NamedTuple):
 class EmissionPart(Part[Emission]):
     column: int
 
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """The model's name for each of the family's inputs."""
+        return {local: f"{self.prefix}_{local}" for local in self.family.inputs}
+
+    @property
+    def covariates(self) -> dict[str, str]:
+        """The covariate that gives each, by that name."""
+        return {name: self.family.inputs[local] for local, name in self.inputs.items()}
+
     def by_state(self, values: Params) -> Params:
-        """The family's parameters, [S, 1 or U, ...]."""
-        return {local: values[name].swapaxes(0, 1) for local, name in self.names.items()}
+        """The family's parameters, [S, 1 or U, ...], and any of its inputs."""
+        names = self.names | {local: name for local, name in self.inputs.items() if name in values}
+        return {local: values[name].swapaxes(0, 1) for local, name in names.items()}
+
+    @cached_property
+    def by_component(self) -> list[str]:
+        """The parameters that have an axis of a mixture's components, its weights last."""
+        return [v for k, v in self.names.items() if COMPONENT in self.family.parameters[k].dims]
+
+    def component_shares(self, params: Params) -> Params:
+        """[S, components] the share of a state's points that bear on each of these parameters."""
+        weights = params.get(self.by_component[-1]) if self.by_component else None
+        return {} if weights is None else dict.fromkeys(self.by_component[:-1], weights)
+
+    def at_points(self, matrices: Params, rows: Any = slice(None)) -> "EmissionPart":
+        """The part whose family knows its inputs at these points."""
+        if not self.inputs:
+            return self
+        inputs = {local: matrices[name][rows].T for local, name in self.inputs.items()}
+        return replace(self, family=self.family.given_by_point(inputs))
 
     def points(self, encoded: Array) -> Points:
         missing = np.isnan(encoded) if encoded.ndim == 1 else np.isnan(encoded).all(1)
@@ -57,6 +87,13 @@ class Emissions:
     def encode(self, sequences: Sequences) -> list[Array]:
         """Each part's checked observations by time, NaN where missing."""
         return [part.family.encode(sequences, part.column) for part in self.parts]
+
+    def codes(self, sequences: Sequences) -> Array:
+        """[T, C] the observations as numbers, each without those that it depends on."""
+        return np.column_stack([part.family.codes(sequences, part.column) for part in self.parts])
+
+    def part_of(self, column: int) -> EmissionPart:
+        return self.parts[0 if self.parts[0].family.vector else column]
 
     def log_table(self, xp: Namespace, values: Params, points: list[Points]) -> Array:
         """[S, U] log densities; 0 where nothing is observed."""

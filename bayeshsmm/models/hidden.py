@@ -11,6 +11,7 @@ from bayeshsmm.basics import Array, Seed, whole_number, xr
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels, doubtful, label_index
 from bayeshsmm.families import Emission
+from bayeshsmm.models.arguments import without
 from bayeshsmm.models.binding import check_draws
 from bayeshsmm.models.forecasting import Tracker
 from bayeshsmm.models.forecasting.sweeps import Sweep
@@ -183,10 +184,15 @@ class HSMM(HiddenModel):
         Where the start is not stationary, whether the first stay begins at time 0 or is met part
         of the way through. It is complete by default, but a fit that chooses `initial` chooses
         this too.
-    fixed : list of str
-        Parameters (``"transition"``) or entries (``"emission_mu[0]"``) that keep their values.
+    fixed : list of str, or dict
+        Parameters (``"transition"``) or entries (``"emission_mu[0]"``) that keep their values. A
+        dict gives those values too: ``{"emission_mu_coef[calm, x]": 0}``.
+    shared : list of str
+        Parameters (``"emission_sigma"``) or terms (``"emission_mu_coef[x]"``) that have one value
+        for all states.
     formulas : dict, optional
-        A formula in covariates for any parameter: ``{"sojourn_mu": "~ sin_day + cos_day"}``.
+        A formula in covariates for a parameter, for some of its entries, or for the ``"hazard"``
+        of leaving at each step: ``{"sojourn_mu": "~ sin_day + cos_day"}``.
 
     Examples
     --------
@@ -206,7 +212,8 @@ class HSMM(HiddenModel):
         transition: ArrayLike | None = None,
         initial: ArrayLike | str | None = None,
         first: str | None = None,
-        fixed: Sequence[str] = (),
+        fixed: Sequence[str] | Mapping[str, ArrayLike] = (),
+        shared: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(locals())
@@ -238,16 +245,17 @@ class HMM(HiddenModel):
         emission: Emission,
         transition: ArrayLike | None = None,
         initial: ArrayLike | str | None = None,
-        fixed: Sequence[str] = (),
+        fixed: Sequence[str] | Mapping[str, ArrayLike] = (),
+        shared: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(locals())
 
     def to_semi_markov(self) -> HSMM:
         """The same model as an HSMM, with geometric stays and an embedded matrix."""
-        emissions = {
-            k: v for k, v in self._params.items() if k in structure_of(self).of("emission")
-        }
-        designs = structure_of(self).designs_of(emissions=True)
-        model = HSMM(**geometric_arguments(self), emission=self.emission, formulas=designs)  # type: ignore[arg-type]
-        return model.with_params(**emissions)
+        structure = structure_of(self)
+        emitted = structure.of("emission")
+        named = without(self._arguments, lambda text: structure.named_by(text) not in emitted)
+        emission = self._arguments_at(self._params)["emission"]
+        model = HSMM(**geometric_arguments(self), emission=emission, **named)
+        return model.with_params(**{k: v for k, v in self._params.items() if k in emitted})

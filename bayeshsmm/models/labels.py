@@ -8,13 +8,14 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from bayeshsmm.basics import Array, Params, one_draw, quietly
-from bayeshsmm.families import Angle, Constraint, Real, Simplex
-from bayeshsmm.models.binding import DataSample
+from bayeshsmm.families import Angle, Constraint, Real
+from bayeshsmm.models.binding import DataSample, design_matrices
 from bayeshsmm.models.derived import derive
-from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
+from bayeshsmm.models.parameter import STATE_DIMS, coefficients_of
 from bayeshsmm.models.structure import Structure
 
 _MOST_TO_ENUMERATE, _MOST_ROWS = 5, 5000
@@ -33,18 +34,19 @@ def permuted(value: Array, dims: tuple[str, ...], order: Array) -> Array:
     return value
 
 
-def _relabelled(parameter: Parameter, value: Array, order: Array) -> Array:
-    value, base = permuted(value, parameter.dims, order), parameter.base
-    if base is None or not isinstance(base.constraint, Simplex):
-        return value
-    # The reference category of a multinomial logit goes by position, so it has changed.
-    reference = np.arange(base.shape[-1]) == base.reference[..., None]
-    return parameter.blanked(value - (value * reference[..., None]).sum(-2, keepdims=True))
+def _referred(structure: Structure, params: Params) -> Params:
+    """The reference category of a multinomial logit goes by position, so a relabelling moves it."""
+    modelled = structure.of_formulas
+    return {
+        name: structure.predictors[modelled[name]].referred(value) if name in modelled else value
+        for name, value in params.items()
+    }
 
 
 def relabelled(structure: Structure, params: Params, order: Array) -> Params:
     """All parameters under a relabelling; see `permuted` for a batch of them."""
-    return {name: _relabelled(structure.parameters[name], v, order) for name, v in params.items()}
+    dims = {name: parameter.dims for name, parameter in structure.parameters.items()}
+    return _referred(structure, {k: permuted(v, dims[k], order) for k, v in params.items()})
 
 
 class Symmetry:
@@ -64,8 +66,8 @@ class Symmetry:
         self._identity = identity = np.arange(len(structure.states))
         self._pinned = np.full(len(identity), structure.emissions is None)
         self._pinned |= any(part.key is not None for part in structure.stays.parts)
-        if (known := sample.known) is not None:
-            self._pinned[known[known >= 0]] = True
+        codes = [] if sample.known is None else pd.unique(sample.known)
+        self._told = sample.possible(len(identity))[codes]
         #: States with the same number can be swapped.
         self.classes = identity.copy()
         for i, j in itertools.combinations(identity, 2):
@@ -82,15 +84,30 @@ class Symmetry:
     def _keeps(self, order: Array) -> bool:
         if (self._pinned & (order != self._identity)).any():
             return False
-        for name, parameter in self._structure.parameters.items():
-            base = parameter.base or parameter
-            if not np.array_equal(permuted(base.active, base.dims, order), base.active):
-                return False
+        return (
+            np.array_equal(self._told[:, order], self._told)
+            and all(
+                np.array_equal(permuted(mark, dims, order), mark, equal_nan=True)
+                for dims, mark in self._marks
+            )
+            and (self._also is None or self._also(order))
+        )
+
+    @cached_property
+    def _marks(self) -> list[tuple[tuple[str, ...], Array]]:
+        """All that tells the entries of parameters apart, each with its axes."""
+        structure, marks = self._structure, []
+        for name, parameter in structure.parameters.items():
+            marks.append(((parameter.base or parameter).dims, (parameter.base or parameter).active))
             if parameter.fixed.any():
-                held = np.where(parameter.fixed, self._params[name], np.inf)
-                if not np.array_equal(permuted(held, parameter.dims, order), held, equal_nan=True):
-                    return False
-        return self._also is None or self._also(order)
+                marks.append(
+                    (parameter.dims, np.where(parameter.fixed, self._params[name], np.inf))
+                )
+        for predictor in structure.predictors.values():
+            base = predictor.base
+            marks.append(((*base.dims, "term"), predictor.uses))
+            marks.append((base.dims, np.where(base.fixed, base.default(), np.inf)))
+        return marks
 
     def cheapest(self, cost: Array) -> Array:
         """[draws, S] the best relabellings, where `cost[draw, i, j]` is that of j becoming i."""
@@ -121,10 +138,59 @@ class Symmetry:
             spread = ((matched - target) ** 2).mean((0, 1)) + 1e-3 * between + 1e-12
         return order
 
+    def aligned(self, draws: Params, reference: Params, order: Array | None = None) -> Params:
+        """Draws with their states, and the components of mixtures, closest to `reference`. The
+        `order` of the states is their `matching`, if it is not given."""
+        order = self.matching(draws, reference) if order is None else order
+        draws = relabelled(self._structure, draws, order)
+        return self._with_components(draws, reference)
+
     def matched(self, params: Params, reference: Params) -> Params:
         """One set of values, relabelled to be closest to those that `reference` has."""
-        order = self.matching(one_draw(params), params | reference, reference)[0]
-        return relabelled(self._structure, params, order)
+        order = self.matching(one_draw(params), params | reference, reference)
+        found = self.aligned(one_draw(params), params | reference, order)
+        return {name: value[0] for name, value in found.items()}
+
+    @quietly
+    def _with_components(self, draws: Params, reference: Params | None) -> Params:
+        """Each state's components in the order of those of `reference`, or by their first
+        parameter. Those that the model tells apart stay."""
+        structure = self._structure
+        for part in (part for part in structure.emission_parts if part.by_component):
+            own = [
+                p for p in structure.parameters.values() if (p.base or p).name in part.by_component
+            ]
+            axis = structure.natural[part.by_component[0]].dims[1]
+            marks = [mark for dims, mark in self._marks if dims[1:2] == (axis,)]
+            if not all((mark == mark[:, :1]).all() for mark in marks):
+                continue
+            both = (
+                draws
+                if reference is None
+                else {k: np.concatenate([v, reference[k][None]]) for k, v in draws.items()}
+            )
+            values = structure.typical(both, self._matrices)
+            described = np.concatenate(self._features(part.by_component, values, both, kept=3), -1)
+            if reference is None:
+                mean = part.names.get(part.family.named("mean") or "", part.by_component[0])
+                size = values[mean].reshape(*described.shape[:3], -1)[..., 0]
+                cost = -size[..., None, :] * np.arange(size.shape[-1])[:, None]
+            else:
+                found, target = described[:-1, :, None], described[-1, :, :, None]
+                cost = ((found - target) ** 2 / (described.var((0, 2))[:, None, None] + 0.1)).sum(
+                    -1
+                )
+            if any(p.leader is not None for p in own):
+                cost = np.broadcast_to(cost.sum(1, keepdims=True), cost.shape)
+            order = np.array([[linear_sum_assignment(x)[1] for x in each] for each in cost])
+            draws = draws | {
+                p.name: np.take_along_axis(
+                    draws[p.name], order[(..., *[None] * (len(p.shape) - 2))], 2
+                )
+                for p in own
+            }
+            draws = _referred(structure, draws)
+        return draws
 
     @quietly
     def in_standard_order(self, params: Params, given: Params) -> Params:
@@ -141,7 +207,8 @@ class Symmetry:
                 spreads.append(spread.reshape(len(spread), -1)[:, 0] * (1 - 2 * family.circular))
         rank = np.argsort(np.lexsort([*means, *spreads, self._identity][::-1]))
         order = self.cheapest((self._identity[:, None] - rank)[None] ** 2.0)[0]
-        params = relabelled(structure, params, order)
+        ordered = self._with_components(one_draw(relabelled(structure, params, order)), None)
+        params = {name: value[0] for name, value in ordered.items()}
         given = {k: v for k, v in given.items() if structure.parameters[k].free.any()}
         return self.matched(params, given) if given else params
 
@@ -151,7 +218,7 @@ class Symmetry:
         table = self._sample.covariates
         if table is not None and len(table) > _MOST_ROWS:
             table = table.sample(_MOST_ROWS, random_state=0)
-        return {name: design.matrix(table) for name, design in self._structure.designs.items()}
+        return design_matrices(self._structure.predictors, table)
 
     @quietly
     def _profiles(self, draws: Params, names: Collection[str]) -> Array:
@@ -162,26 +229,39 @@ class Symmetry:
             for k, p in structure.parameters.items()
             if k in names or not p.free.any()
         }
-        units, features = {}, [values["transition"].sum(1) * ("transition" in named)]
+        own = [k for k, p in structure.natural.items() if sum(d in STATE_DIMS for d in p.dims) == 1]
+        mixed = {name for part in structure.emission_parts for name in part.by_component}
+        chosen = [name for name in own if name in named - {"initial"} - mixed]
+        features = [values["transition"].sum(1)[..., None] * ("transition" in named)]
+        features += self._features(chosen, values, draws, kept=2)
+        for part in structure.emission_parts:  # what does not depend on the order of components
+            if part.by_component and named & set(part.by_component):
+                each = np.concatenate(self._features(part.by_component[:-1], values, draws, 3), -1)
+                weights = values[part.by_component[-1]][..., None]
+                mean = (weights * each).sum(2, keepdims=True)
+                features += [mean[:, :, 0], np.sqrt((weights * (each - mean) ** 2).sum(2))]
+        stays = [n for p in structure.stays.parts for n in p.names.values()] or ["transition"]
+        if named >= set(stays):
+            mean = derive(structure, values, ["mean_sojourn"])["mean_sojourn"]
+            features.append(np.log(mean)[..., None])
+        return np.nan_to_num(np.concatenate(features, axis=2), posinf=0.0, neginf=0.0)
+
+    def _features(self, names: list[str], values: Params, draws: Params, kept: int) -> list[Array]:
+        """The named parameters and their effects in units of one observation's error, each with
+        its axes past the first `kept` as one."""
+        structure, units, features = self._structure, {}, []
         for part in structure.emission_parts:
             own = {local: values[name] for local, name in part.names.items()}
             for local, name in part.names.items():
                 if isinstance(part.family.parameters[local], Real):
                     units[name] = np.mean(part.family.unit(local, own[local], own))
-        for name, parameter in structure.natural.items():
-            if sum(dim in STATE_DIMS for dim in parameter.dims) != 1 or name not in named - {
-                "initial"
-            }:
-                continue
-            features += _evened(values[name] / units.get(name, 1.0), parameter.constraint)
-            if name in structure.designs:
-                effects = draws[coefficients_of(name)] * self._matrices[name].std(0)
-                features.append(effects / units.get(name, 1.0))
-        stays = [n for p in structure.stays.parts for n in p.names.values()] or ["transition"]
-        if named >= set(stays):
-            features.append(np.log(derive(structure, values, ["mean_sojourn"])["mean_sojourn"]))
-        flat = [feature.reshape(*feature.shape[:2], -1) for feature in features]
-        return np.nan_to_num(np.concatenate(flat, axis=2), posinf=0.0, neginf=0.0)
+        for name in names:
+            unit = units.get(name, 1.0)
+            features += _evened(values[name] / unit, structure.natural[name].constraint)
+            if name in structure.predictors:
+                features.append(draws[coefficients_of(name)] * self._matrices[name].std(0) / unit)
+        flat = [feature.reshape(*feature.shape[:kept], -1) for feature in features]
+        return [np.nan_to_num(feature, posinf=0.0, neginf=0.0) for feature in flat]
 
 
 def _evened(value: Array, constraint: Constraint) -> list[Array]:

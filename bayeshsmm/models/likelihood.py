@@ -8,10 +8,10 @@ import numpy as np
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, quietly
-from bayeshsmm.families import NUMPY, Simplex
+from bayeshsmm.families import NUMPY
 from bayeshsmm.models.binding import Binding, DataSample, bind
 from bayeshsmm.models.emissions import Points
-from bayeshsmm.models.parameter import coefficients_of
+from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.structure import Structure
 from bayeshsmm.models.tables import EXACT, TableSource, chain_tables
 
@@ -141,7 +141,7 @@ class Likelihood(TableSource):
         names = {(p.base or p).name for p in structure.parameters.values() if p.free.any()}
         values = self.chain_values(params)
         found = {"transition": gradient.log_transition, "initial": gradient.log_initial}
-        found = {name: found[name] for name in found if name in names}
+        found = {k: v for k, v in (found | {HAZARD: gradient.shift}).items() if k in names}
         found |= structure.stays.score(values, evaluation.grid, gradient, names)
         scores = self._collected(found, values, slice(None))
         if structure.emissions:
@@ -155,14 +155,11 @@ class Likelihood(TableSource):
 
     def _collected(self, found: Params, values: Params, rows: slice) -> Params:
         """Sum scores over their leading axis, through the design matrix where there is one."""
-        scores = {}
+        scores: Params = {}
         for name, score in found.items():
-            if name not in self.structure.designs:
+            if name in self.structure.predictors:
+                matrix = self.binding.matrices[name][rows]
+                scores |= self.structure.predictors[name].score(score, values[name], matrix)
+            else:
                 scores[name] = score.sum(0)
-                continue
-            if isinstance(self.structure.natural[name].constraint, Simplex):
-                score = score - values[name] * score.sum(-1, keepdims=True)
-            scores[coefficients_of(name)] = np.tensordot(
-                score, self.binding.matrices[name][rows], (0, 0)
-            )
         return scores

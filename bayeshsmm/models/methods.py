@@ -4,11 +4,12 @@ from bayeshsmm.models import covariates
 from bayeshsmm.models.forecasting.forecast import forecast
 from bayeshsmm.models.forecasting.residuals import residuals
 from bayeshsmm.models.model import Model
-from bayeshsmm.models.theory import ages, classification, laws, long_run, time_course
+from bayeshsmm.models.theory import ages, classification, cycles, laws, long_run, time_course
 
 
 class ChainModel(Model):
     at, along = covariates.at, covariates.along
+    periodic = cycles.periodic
     forecast, residuals = forecast, residuals
 
     embedded_transition = laws.embedded_transition

@@ -1,9 +1,10 @@
 """A model and its values. The functions here are how the other layers get at them."""
 
+import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,16 +17,13 @@ from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Family, Real
 from bayeshsmm.families.emission.base import Emission
 from bayeshsmm.families.family import as_values, labels_of, saved_class, saved_name
-from bayeshsmm.models import simulation
+from bayeshsmm.models import lags, simulation
 from bayeshsmm.models.arguments import tidy_arguments
 from bayeshsmm.models.binding import DataSample, check_size
 from bayeshsmm.models.building import build_structure
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.parameter import coefficients_of
+from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.structure import Structure
-
-if TYPE_CHECKING:
-    pass
 
 _CLASSES: dict[str, type["Model"]] = {}
 
@@ -78,7 +76,7 @@ class Model:
             for name, value in shown.items()
             if brief(value) != brief(defaults[name].default)
         ]
-        modelled = set(map(coefficients_of, self.formulas))
+        modelled = self._structure.of_formulas if self._structure else {}
         coefficients = [f"{k}={brief(v)}" for k, v in self._params.items() if k in modelled]
         rest = f".with_params({', '.join(coefficients)})" if coefficients else ""
         return "\n".join([f"{type(self).__name__}(", *lines, f"){rest}"])
@@ -103,7 +101,11 @@ class Model:
 
     @property
     def fixed(self) -> tuple[str, ...]:
-        return self._arguments["fixed"]
+        return tuple(self._arguments["fixed"])
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        return self._arguments["shared"]
 
     @property
     def formulas(self) -> dict[str, str]:
@@ -146,6 +148,11 @@ class Model:
     def _arguments_at(self, params: Params) -> dict[str, Any]:
         """The constructor's arguments for a model like this one at these values."""
         arguments = self._arguments
+        # A value that was given under a formula still holds its zeros and fixed entries.
+        for name, predictor in self._structure.predictors.items() if self._structure else ():
+            base = predictor.base
+            if base is not None and name not in params and not base.free.all() and name != HAZARD:
+                params = params | _given_value(self, name)
         families = {k: self._family(k, params) for k in ("sojourn", "emission") if k in arguments}
         initial = "free" if isinstance(arguments["initial"], np.ndarray) else arguments["initial"]
         chain = {"transition": params.get("transition"), "initial": params.get("initial", initial)}
@@ -158,12 +165,17 @@ class Model:
         """
         known = self._structure.parameters if self._structure else {}
         inside = {k: known[k].inside(v) for k, v in self._params.items() if k in known}
+        if isinstance(changes.get("formulas"), Mapping):  # coefficients keep their meaning
+            coded = {(k, v.formula): v for k, v in self._arguments["formulas"].items()}
+            changes["formulas"] = {k: coded.get((k, v), v) for k, v in changes["formulas"].items()}
         model = type(self)(**self._arguments_at(self._params | inside) | changes)
-        kept = {
-            coefficients_of(name)
-            for name in model.formulas
-            if model.formulas[name] == self.formulas.get(name)
-        }
+        old, new = (each._structure.predictors if each._structure else {} for each in (self, model))
+        same = [k for k in old.keys() & new.keys() if old[k].formulas == new[k].formulas]
+        kept = (
+            {k for k, name in structure_of(self).of_formulas.items() if name in same}
+            if same
+            else set()
+        )
         kept |= {
             name
             for name, value in inside.items()
@@ -171,7 +183,11 @@ class Model:
             and name in model._params
             and structure_of(self).components[name] not in changes
         }
-        return model.with_params(**{k: v for k, v in self._params.items() if k in kept})
+        values = {k: v for k, v in self._params.items() if k in kept}
+        if "fixed" in changes and values:
+            known = structure_of(model).parameters
+            values = {k: known[k].holding(v) if k in known else v for k, v in values.items()}
+        return model.with_params(**values)
 
     def with_params(self, **values: Any) -> Self:
         """The same model, with its structure, at other values of the named parameters.
@@ -200,22 +216,23 @@ class Model:
         """The arguments that change once the data are seen."""
         raise NotImplementedError
 
-    def _resolved(self, changes: dict[str, Any], table: pd.DataFrame | None) -> Self:
+    def _resolved(self, changes: dict[str, Any], table: Any, made_up: bool = False) -> Self:
+        """The model with other arguments, and its formulas coded if there is a `table`."""
         designs = self._arguments["formulas"]
-        if any(design.terms is None for design in designs.values()):
-            changes = changes | {
-                "formulas": {k: design.coded(table) for k, design in designs.items()}
-            }
+        if table is not None and any(design.terms is None for design in designs.values()):
+            coded = {k: design.coded(table, made_up=made_up) for k, design in designs.items()}
+            changes = changes | {"formulas": coded}
         if not changes:
             return self
         model = type(self)(**self._arguments | changes)
-        return model.with_params(**{k: v for k, v in self._params.items() if k not in designs})
+        modelled = structure_of(model).predictors
+        return model.with_params(**{k: v for k, v in self._params.items() if k not in modelled})
 
     def _covariates(self, covariates: Any, sequences: Sequences | None, lengths: Any = None) -> Any:
-        designs = self._arguments["formulas"].values()
+        designs = self._structure.designs if self._structure else self._arguments["formulas"]
         if not designs and covariates is not None:
             raise ValueError("covariates were given, but the model has no formulas= to use them.")
-        variables = [name for design in designs for name in design.variables]
+        variables = [name for design in designs.values() for name in design.variables]
         return read_covariates(covariates, sequences, variables, lengths) if designs else None
 
     def loglik(
@@ -254,7 +271,10 @@ class Model:
             tables = isinstance(whole, pd.DataFrame)
             return [piece.reset_index(drop=True) for piece in pieces] if tables else pieces
 
-        coded, rng = self._resolved({}, table), np.random.default_rng(seed)
+        coded, rng = (
+            self._resolved({}, *lags.for_coding(structure_of(self), table)),
+            np.random.default_rng(seed),
+        )
         return split, *simulation.draw(structure_of(coded), values_of(coded), ends, table, rng)
 
     def to_dict(self) -> dict[str, Any]:
@@ -270,6 +290,8 @@ class Model:
         """The inverse of `to_dict`."""
         arguments = dict(saved["arguments"])
         arguments["formulas"] = {k: Design.from_dict(v) for k, v in arguments["formulas"]}
+        if any(isinstance(each, list) for each in arguments["fixed"]):
+            arguments["fixed"] = dict(arguments["fixed"])
         if isinstance(arguments.get("sojourn"), list):
             arguments["sojourn"] = {
                 tuple(key) if isinstance(key, list) else key: Family.from_dict(family)
@@ -284,7 +306,9 @@ class Model:
             return model
         # Checked, and then taken as they are: normalising again would change their last digits.
         params = {name: np.array(value, dtype=float) for name, value in saved["params"].items()}
-        model.with_params(**{k: v for k, v in params.items() if k not in model.formulas})
+        model.with_params(
+            **{k: v for k, v in params.items() if k not in model._structure.predictors}
+        )
         return holding(model, params)
 
 
@@ -306,9 +330,13 @@ def values_of(model: Model, *components: str) -> Params:
     return {name: value for name, value in model._params.items() if name in wanted}
 
 
+def takes_covariates(model: Model) -> bool:
+    return bool(model._structure.designs if model._structure else model.formulas)
+
+
 def check_fixed(model: Model) -> None:
     for name, parameter in structure_of(model).parameters.items():
-        if parameter.fixed.any() and name not in model.params:
+        if parameter.fixed.any() and name not in model.params and parameter.held is None:
             raise ValueError(f"{name} is named in fixed but has no value. Give it one.")
 
 
@@ -334,18 +362,36 @@ def read_data[M: Model](
 ) -> tuple[M, DataSample]:
     """Check data. Returns the model with all that they decide (states, symbols, terms)."""
     if isinstance(data, DataSample):
-        return model._resolved(model._decided_by(data.sequences), data.covariates), data
+        return _decided(model, data)
     family = model._arguments.get("emission")
     sequences = read_sequences(
         data, vector=getattr(family, "vector", False), columns=getattr(family, "columns", None)
     )
-    table = model._covariates(covariates, sequences)
-    decided, known = model._resolved(model._decided_by(sequences), table), None
-    if known_states is not None:
-        if family is None:
-            raise ValueError("An observed chain's data are its states. Drop known_states=.")
-        known = read_known_states(known_states, sequences, structure_of(decided).states)
-    return decided, DataSample(sequences, known, table)
+    sample = DataSample(sequences, None, model._covariates(covariates, sequences))
+    decided, sample = _decided(model, sample)
+    if known_states is None:
+        return decided, sample
+    if family is None:
+        raise ValueError("An observed chain's data are its states. Drop known_states=.")
+    known, sets = read_known_states(known_states, sequences, structure_of(decided).states)
+    return decided, dataclasses.replace(sample, known=known, sets=sets)
+
+
+def _decided[M: Model](model: M, sample: DataSample) -> tuple[M, DataSample]:
+    changes = model._decided_by(sample.sequences)
+    if model._structure is not None and model._structure.lags:
+        model, changes = model._resolved(changes, None), {}
+        sample = lags.with_lags(structure_of(model), sample)
+    return model._resolved(changes, sample.covariates), sample
+
+
+def _given_value(model: Model, name: str) -> Params:
+    """The value with which the model was built, if any."""
+    value = model._arguments.get(name)
+    for part in structure_of(model).parts:
+        for local in (local for local, each in part.names.items() if each == name):
+            value = part.family.given.get(local)
+    return {name: value} if isinstance(value, np.ndarray) else {}
 
 
 def likelihood_of(

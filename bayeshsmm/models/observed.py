@@ -57,7 +57,8 @@ class SemiMarkovChain(ObservedModel):
         initial: ArrayLike | str | None = None,
         first: str | None = None,
         last: str = "censored",
-        fixed: Sequence[str] = (),
+        fixed: Sequence[str] | Mapping[str, ArrayLike] = (),
+        shared: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(locals())
@@ -116,7 +117,7 @@ class MarkovChain(ObservedModel):
         One row per context: the last `order` states read as a number, the oldest first.
     initial : "stationary", "free" or array, optional
         The law of the first `order` states, over the contexts. Left out, a fit chooses.
-    fixed, formulas
+    fixed, shared, formulas
         As for `HSMM`.
     """
 
@@ -127,7 +128,8 @@ class MarkovChain(ObservedModel):
         order: int = 1,
         transition: ArrayLike | None = None,
         initial: ArrayLike | str | None = None,
-        fixed: Sequence[str] = (),
+        fixed: Sequence[str] | Mapping[str, ArrayLike] = (),
+        shared: Sequence[str] = (),
         formulas: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(locals())

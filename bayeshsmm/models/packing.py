@@ -40,6 +40,8 @@ def sample_to_dataset(sample: DataSample) -> "xr.Dataset":
             "known_states": sample.known,
             "covariates": sample.covariates,
             "conditioned": sample.conditioned,
+            "known_sets": sample.sets,
+            "left_out": sample.left_out,
         }
     )
 
@@ -59,7 +61,8 @@ def sample_from_dataset(dataset: "xr.Dataset | xr.DataTree") -> DataSample:
         named=saved["named"],
         grouping=saved["grouping"] and Grouping(*saved["grouping"]),
     )
-    return DataSample(sequences, saved["known_states"], saved["covariates"], saved["conditioned"])
+    names = "known_states", "covariates", "conditioned", "known_sets", "left_out"
+    return DataSample(sequences, *map(saved.get, names))  # type: ignore[arg-type]
 
 
 def pack(fields: Mapping[str, Any]) -> "xr.Dataset":

@@ -10,9 +10,10 @@ import pandas as pd
 
 from bayeshsmm.basics import Array, Labels, Params, brief, frozen, xr
 from bayeshsmm.data.symbols import label_index, listed
-from bayeshsmm.families import Angle, Constraint, Covariance, Real, Simplex
+from bayeshsmm.families import Angle, Constraint, Covariance, Simplex
+from bayeshsmm.families.emission.compound import COMPONENT
 from bayeshsmm.families.family import as_values, labels_of
-from bayeshsmm.families.namespace import Namespace, is_symbolic
+from bayeshsmm.families.namespace import is_symbolic
 
 #: The axes that run over states, and so move when states are relabelled.
 STATE_DIMS = ("state", "next_state")
@@ -34,6 +35,10 @@ class Parameter:
     fixed: Array
     #: For the coefficients of a formula, the parameter that they model.
     base: "Parameter | None" = None
+    #: The values of the fixed entries, where the structure gives them; NaN elsewhere.
+    held: Array | None = None
+    #: If states share entries, the flat position of the one whose value each entry has.
+    leader: Array | None = None
 
     def __post_init__(self) -> None:
         self.__dict__.update(active=frozen(self.active), fixed=frozen(self.fixed))
@@ -66,14 +71,31 @@ class Parameter:
             free = free & (free.sum(-1, keepdims=True) > 1)
         return frozen(free)
 
+    @cached_property
+    def distinct(self) -> Array:
+        """The free entries, with one of those that are shared."""
+        if self.leader is None:
+            return self.free
+        return self.free & (self.leader == np.arange(self.leader.size).reshape(self.shape))
+
+    def spread(self, value: Array) -> Array:
+        """An array or tensor in which each shared entry has its leader's value."""
+        return value if self.leader is None else value.ravel()[self.leader]
+
+    def pooled(self, value: Array) -> Array:
+        """Each entry's sum over the states that share it."""
+        if self.leader is None:
+            return value
+        flat = np.where(self.active, value, 0.0).ravel()
+        return np.bincount(self.leader.ravel(), flat)[self.leader]
+
     @property
     def n_free(self) -> int:
         """The number of parameters that this counts for in AIC and BIC."""
+        free = self.distinct
         if isinstance(self.constraint, Simplex):
-            return int(self.free.sum() - self.free.any(-1).sum())
-        return int(
-            (np.tril(self.free) if isinstance(self.constraint, Covariance) else self.free).sum()
-        )
+            return int(free.sum() - free.any(-1).sum())
+        return int((np.tril(free) if isinstance(self.constraint, Covariance) else free).sum())
 
     def label(self, index: tuple[int, ...]) -> str:
         """The name of an entry, or of a row, as ArviZ writes it: ``transition[dry, wet]``."""
@@ -119,8 +141,12 @@ class Parameter:
         if labelled := labels_of(self.name, value, self.constraint):
             value = labelled.arranged(self.name, self.coords).values
         value = self.constraint.held(as_values(self.name, value))
-        one_law = self.shape[len(self.shape) - len(self.constraint.dims) :]
-        if value.shape not in (self.shape, one_law):
+        own = len(self.constraint.dims)
+        least = own - (self.constraint.dims[:1] == (COMPONENT,) and own > self.constraint.tied)
+        if value.shape not in (
+            self.shape,
+            *(self.shape[len(self.shape) - k :] for k in (own, least)),
+        ):
             axes = " by ".join(self.dims) or "a single number"
             raise ValueError(
                 f"{self.name} must have shape {self.shape} ({axes}), but has shape {value.shape}."
@@ -149,7 +175,13 @@ class Parameter:
             )
         if isinstance(self.constraint, Simplex):
             value = value / np.where(used, value.sum(-1), 1.0)[..., None]
-        return self.blanked(value)
+        leading = self.spread(value)
+        for index in map(tuple, np.argwhere(self.active & ~np.isclose(value, leading, 1e-9, 0))):
+            raise ValueError(
+                f"{self.label(index)} is shared by all states, but is given as {value[index]:g} "
+                f"here and as {leading[index]:g} in another. Give one value, or none."
+            )
+        return self.blanked(leading)
 
     def blanked(self, value: Array) -> Array:
         """`value` with the entries that are not active set to 0, or to NaN in an unused law."""
@@ -185,49 +217,20 @@ class Parameter:
 
     def default(self) -> Array:
         """A valid value: the origin of the link scale, or equal probabilities."""
+        if not isinstance(self.constraint, Simplex):
+            return self.holding(self.constraint.default(self.shape))
+        return self.holding(self.active / np.maximum(self.active.sum(-1, keepdims=True), 1))
+
+    @np.errstate(all="ignore")
+    def holding(self, value: Array) -> Array:
+        """`value` with the entries that are `held`, and the rest of their rows in proportion."""
+        if self.held is None:
+            return self.blanked(value)
+        unknown = np.isnan(self.held)
         if isinstance(self.constraint, Simplex):
-            return self.blanked(self.active / np.maximum(self.active.sum(-1, keepdims=True), 1))
-        return self.blanked(self.constraint.default(self.shape))
-
-    def coefficients(self, terms: Labels, dim: str) -> "Parameter":
-        """The parameter that replaces this one under a formula."""
-        active = self.active
-        if isinstance(self.constraint, Simplex):
-            active = active & (np.arange(self.shape[-1]) != self.reference[..., None])
-        new = Parameter.new(coefficients_of(self.name), Real(), {**self.coords, dim: terms}, active)
-        return replace(new, base=self)
-
-    @cached_property
-    def reference(self) -> Array:
-        """The category of each row whose logit is 0: staying put if allowed, else the first."""
-        first = self.active.argmax(-1)
-        if self.dims == STATE_DIMS:
-            return np.where(self.active.diagonal(), np.arange(len(first)), first)
-        return first
-
-    def intercepts(self, value: Array) -> Array:
-        """The coefficients that give the base parameter this value whatever the covariates."""
-        assert self.base is not None
-        with np.errstate(divide="ignore", invalid="ignore"):
-            linked = self.base.constraint.link(value)
-        linked = np.nan_to_num(linked, posinf=30.0, neginf=-30.0)
-        if isinstance(self.base.constraint, Simplex):
-            linked = linked - np.take_along_axis(linked, self.base.reference[..., None], -1)
-        return self.blanked(linked[..., None] * (np.arange(self.shape[-1]) == 0))
-
-    def modelled(self, xp: Namespace, coefficients: Array, matrix: Array) -> Array:
-        """The base parameter, [rows, ...], at each row of a design matrix."""
-        assert self.base is not None
-        linked = xp.tensordot(matrix, coefficients, axes=[[1], [len(self.shape) - 1]])
-        return self.base.from_link(xp, linked)
-
-    def from_link(self, xp: Namespace, linked: Array) -> Array:
-        """Values from the link scale, with structural zeros in place."""
-        constraint, active = self.constraint, self.active
-        if not isinstance(constraint, Simplex) or active.all():
-            return constraint.inverse(xp, linked)
-        closed = ~active & active.any(-1, keepdims=True)
-        return constraint.inverse(xp, linked + np.where(closed, -1e4, 0.0)) * active
+            room = 1 - np.nansum(self.held, -1, keepdims=True)
+            value = np.nan_to_num(value * room / (value * unknown).sum(-1, keepdims=True))
+        return self.blanked(np.where(unknown, value, self.held))
 
 
 def labelled(

@@ -19,5 +19,8 @@ class Part[F: Family]:
     @cached_property
     def names(self) -> dict[str, str]:
         """The model's name for each of the family's parameters."""
-        prefix = self.family.component + ("" if self.key is None else f"_{self.label}")
-        return {local: f"{prefix}_{local}" for local in self.family.parameters}
+        return {local: f"{self.prefix}_{local}" for local in self.family.parameters}
+
+    @property
+    def prefix(self) -> str:
+        return self.family.component + ("" if self.key is None else f"_{self.label}")

@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from bayeshsmm.basics import Array, Labels, Params
-from bayeshsmm.data import Design
+from bayeshsmm.data.expressions import Lag
 from bayeshsmm.families.namespace import NUMPY, Namespace
 from bayeshsmm.models.emissions import EmissionPart, Emissions
 from bayeshsmm.models.matrices import classes
 from bayeshsmm.models.parameter import Parameter, coefficients_of
+from bayeshsmm.models.predictor import HAZARD, Input, Predictor
 from bayeshsmm.models.stays import StayPart, Stays
 
 MOST_STATES = 1000
@@ -31,7 +35,7 @@ class Structure:
     natural: dict[str, Parameter] = field(default_factory=dict)
     #: What is estimated: `natural`, with coefficients in place of those under a formula.
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    designs: dict[str, Design] = field(default_factory=dict)
+    predictors: dict[str, Predictor] = field(default_factory=dict)
     #: The names of the parameters whose shapes the data have yet to decide.
     pending: list[str] = field(default_factory=list)
 
@@ -47,7 +51,32 @@ class Structure:
     @property
     def memory(self) -> int:
         """The number of earlier observations on which one depends."""
-        return max((part.family.memory for part in self.emission_parts), default=0)
+        orders = [part.family.memory for part in self.emission_parts]
+        return max([0, *orders, *(lag.steps for lag in self.lags)])
+
+    @cached_property
+    def lags(self) -> tuple[Lag, ...]:
+        return tuple(dict.fromkeys(lag for each in self.predictors.values() for lag in each.lags))
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        """The arguments of families that covariates give."""
+        return {k: Input(v) for part in self.emission_parts for k, v in part.covariates.items()}
+
+    @property
+    def designs(self) -> dict[str, Any]:
+        """All that is made from covariates."""
+        return self.predictors | self.inputs
+
+    @property
+    def variables(self) -> list[str]:
+        """The covariates that are needed."""
+        return list(dict.fromkeys(v for each in self.designs.values() for v in each.variables))
+
+    @property
+    def shifted(self) -> bool:
+        """Whether covariates act on the hazard during a stay."""
+        return HAZARD in self.predictors
 
     @property
     def parts(self) -> list[StayPart | EmissionPart]:
@@ -56,7 +85,8 @@ class Structure:
     @cached_property
     def components(self) -> dict[str, str]:
         """The argument of the model that each parameter, or its coefficients, belongs to."""
-        found = {"initial": "initial", "transition": "transition"}
+        found = {"initial": "initial", "transition": "transition", HAZARD: "sojourn"}
+        found |= dict.fromkeys(self.inputs, "emission")
         found |= {name: p.family.component for p in self.parts for name in p.names.values()}
         return found | {coefficients_of(name): each for name, each in found.items()}
 
@@ -67,7 +97,12 @@ class Structure:
     @property
     def varying_stays(self) -> list[str]:
         """The parameters of the stays that have formulas."""
-        return [name for name in self.designs if self.components[name] == "sojourn"]
+        return [name for name in self.stays.names() if name in self.predictors]
+
+    @property
+    def of_formulas(self) -> dict[str, str]:
+        """The names that formulas bring, each with that of the parameter which it models."""
+        return {coefficients_of(name): name for name in self.predictors}
 
     def coefficients(self, name: str) -> Parameter:
         """Those of a parameter that has a formula."""
@@ -101,8 +136,8 @@ class Structure:
         names = next(part.names for part in self.parts if name in part.names.values())
         return {local: values[each] for local, each in names.items() if each in values}
 
-    def designs_of(self, emissions: bool) -> dict[str, Design]:
-        """The formulas on the emissions, or those on the chain."""
+    def designs_of(self, emissions: bool) -> dict[str, Any]:
+        """The `designs` of the emissions, or those of the chain."""
         return {k: v for k, v in self.designs.items() if self._emitted(k) == emissions}
 
     def expand(
@@ -110,24 +145,25 @@ class Structure:
     ) -> Params:
         """The named natural parameters, each with a leading axis: 1, or its design's rows."""
         return {
-            name: self.coefficients(name).modelled(
-                xp, params[coefficients_of(name)], matrices[name]
-            )
-            if name in self.designs
+            name: self.predictors[name].values(xp, params, matrices[name])
+            if name in self.predictors
+            else matrices[name] * np.ones(len(self.states))
+            if name in self.inputs
             else params[name][None]
             for name in names
         }
 
     def typical(self, params: Params, matrices: Params) -> Params:
         """The natural parameters, with any leading axes, where the terms have their means."""
-        values = dict(params)
-        for name, matrix in matrices.items():
-            linked = values.pop(coefficients_of(name)) @ matrix.mean(0)
-            values[name] = self.natural[name].from_link(NUMPY, linked)
-        return values
+        return {
+            name: self.predictors[name].typical(params, matrices[name])
+            if name in self.predictors
+            else params[name]
+            for name in self.natural
+        }
 
     def emission_values(self, params: Params, matrices: Params) -> Params:
-        return self.expand(NUMPY, params, matrices, self.names_of(emissions=True))
+        return self.expand(NUMPY, params, matrices, [*self.names_of(emissions=True), *self.inputs])
 
     def chain_values(self, params: Params, matrices: Params) -> Params:
         return self.expand(NUMPY, params, matrices, self.names_of(emissions=False))
@@ -136,11 +172,13 @@ class Structure:
         """The natural parameters of the emissions, or those of the chain."""
         return [name for name in self.natural if self._emitted(name) == emissions]
 
+    def named_by(self, text: str) -> str | None:
+        """The parameter that a user's text, such as ``"transition[dry, wet]"``, is about."""
+        return named_by(self.components, text)
+
     def _emitted(self, name: str) -> bool:
         return self.components[name] == "emission"
 
 
-def named_by(structure: Structure, text: str) -> str | None:
-    """The parameter that a user's text, such as ``"transition[dry, wet]"``, is about."""
-    names = [*structure.parameters, *structure.pending]
+def named_by(names: Iterable[str], text: str) -> str | None:
     return max((n for n in names if text == n or text.startswith(f"{n}[")), key=len, default=None)

@@ -14,6 +14,7 @@ from bayeshsmm.engine.results import Filtered
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.namespace import Namespace
 from bayeshsmm.models.binding import Binding
+from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.structure import Structure
 
 Arguments = tuple[Array, engine.Chain, Array, engine.Layout]
@@ -32,8 +33,14 @@ def chain_tables(
     structure: Structure, values: Params, limits: engine.Limits
 ) -> tuple[engine.Chain, engine.Grid]:
     """The chain as the kernels take it, from values with a leading axis of 1 or of the groups."""
+    limits = with_room(limits) if structure.shifted else limits
     log_stay, grid = structure.stays.table(values, limits, structure.varying_stays, blend=True)
-    return grid.chain(log_stay, *jump_tables(NUMPY, values)), grid
+    return grid.chain(log_stay, *jump_tables(NUMPY, values), values.get(HAZARD)), grid
+
+
+def with_room(limits: engine.Limits) -> engine.Limits:
+    """Covariates can draw stays out, so a table had better begin long than have to grow."""
+    return limits._replace(points=limits.points * 1e18)
 
 
 class TableSource(ABC):
@@ -64,14 +71,25 @@ class TableSource(ABC):
         params: Params,
         run: Callable[[Array, engine.Chain, Array, engine.Layout], R],
         tail_matters: Callable[[R, Arguments, engine.Grid], bool],
+        scored: bool = False,
     ) -> tuple[R, Arguments, engine.Grid]:
-        """Run a pass on ever longer tables until its result does not rest on their tails."""
+        """Run a pass on ever longer tables until its result does not rest on their tails.
+
+        Under a hazard formula the tail is no upper bound. Unless the pass is `scored`, and so
+        knows what the tail does to it, no stay may then come near.
+        """
         log_emission = self.log_emission(params)
         while True:
             chain, grid = uninterrupted(self.tables, params)
             arguments = (log_emission, chain, grid.tail_weights, self.binding.layout)
             result = uninterrupted(run, *arguments)
-            if grid.exact or not tail_matters(result, arguments, grid):
+            if grid.exact:
+                return result, arguments, grid
+            if chain.shift.size and not scored:
+                matters = uninterrupted(engine.reaches_tail, *arguments)
+            else:
+                matters = tail_matters(result, arguments, grid)
+            if not matters:
                 return result, arguments, grid
             self.least_ages = min(engine.GROWTH * grid.ages, self.binding.longest)
 
@@ -82,7 +100,7 @@ class TableSource(ABC):
         if not len(self._scratch):
             self._scratch = np.empty(engine.scratch_size(self.binding.layout))
         run = partial(engine.expectations, mode=mode, scratch=self._scratch)
-        return self._settled(params, run, lambda result, *_: result.score.in_tail > EXACT)
+        return self._settled(params, run, lambda result, *_: result.score.in_tail > EXACT, True)
 
     def per_sequence(self, params: Params) -> Array:
         """The log-likelihood of each sequence."""

@@ -63,6 +63,7 @@ def _described(model: Model) -> str:
         "first stay": "under way" if structure.start == engine.UNDER_WAY else "",
         "formulas": _few(f"{name} {formula}" for name, formula in model.formulas.items()),
         "fixed": _few(model.fixed),
+        "shared": _few(model.shared),
         "to estimate": _few(model.unset),
     }
     lines = [f"{name}: {escape(str(text))}" for name, text in facts.items() if text]

@@ -17,8 +17,8 @@ from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import DataSample
-from bayeshsmm.models.labels import Symmetry, relabelled
+from bayeshsmm.models.binding import DataSample, design_matrices
+from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import holding, read_data, structure_of, values_of
 from bayeshsmm.models.packing import sample_to_dataset
 from bayeshsmm.models.structure import Structure
@@ -122,8 +122,13 @@ def _same_sample(structure: Structure, a: DataSample, b: DataSample) -> bool:
     def arrays(sample: DataSample) -> list[Array]:
         sequences = as_numbers(structure, sample).sequences
         known = np.full(len(sequences.values), -1) if sample.known is None else sample.known
-        terms = [design.matrix(sample.covariates) for design in structure.designs.values()]
-        return [sequences.values, sequences.ends, known, *terms]
+        terms = design_matrices(structure.designs, sample.covariates).values()
+        return [
+            sequences.values,
+            sequences.ends,
+            sample.possible(len(structure.states))[known],
+            *terms,
+        ]
 
     return all(
         np.array_equal(x, y, equal_nan=True) for x, y in zip(arrays(a), arrays(b), strict=True)
@@ -147,6 +152,7 @@ def _described(model: Model) -> dict[str, Any]:
         "start": starts[structure.start],
         "last stay": "dropped" if structure.drop_last else "censored",
         "set of parameters": list(structure.parameters),
+        "shared parameters": sorted(model.shared),
     }
 
 
@@ -202,7 +208,7 @@ def _following(mle: MLEFit, reference: Params) -> MLEFit:
     order = symmetry.matching(one_draw(params), reference)[0]
     if (order == np.arange(len(order))).all():
         return mle
-    model = holding(mle.model, relabelled(structure, params, order))
+    model = holding(mle.model, symmetry.matched(params, reference))
     collapsed = tuple(np.flatnonzero(np.isin(order, mle.at_maximum.collapsed)).tolist())
     return dataclasses.replace(
         mle, model=model, at_maximum=ModelEstimates(model, mle.sample, collapsed)

@@ -15,8 +15,9 @@ from bayeshsmm.basics import Params, quietly
 from bayeshsmm.bayes.graph.internals import generate_fallback_impl
 from bayeshsmm.bayes.graph.op import ChainInputs, ChainLogLik, Form, law_functions
 from bayeshsmm.bayes.graph.tensors import TENSORS, Tensor, floats, frontier
+from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.stays import StayLaw
-from bayeshsmm.models.tables import EXACT, jump_tables
+from bayeshsmm.models.tables import EXACT, jump_tables, with_room
 
 #: A table this long costs no more than the nodes of the quadrature.
 _CHEAP = 296
@@ -47,7 +48,8 @@ class SymbolicChain(NamedTuple):
             stays = frontier([table], given)
             graph = FrozenFunctionGraph.from_io([*given, *stays], [table])
             stays = [law.linked] * blended + stays
-        longest = pt.maximum(limits.longest, _CHEAP)
+        shifted, longest = HAZARD in values, pt.maximum(limits.longest, _CHEAP)
+        limits = with_room(limits) if shifted else limits
         limits = limits._replace(
             longest=longest,
             at_least=pt.maximum(limits.at_least, law.support),
@@ -55,9 +57,10 @@ class SymbolicChain(NamedTuple):
             at_most=2 * longest + _FURTHEST,
         )
         arrays = {name: x for name, x in layout._asdict().items() if name != "start"}
-        named = ChainInputs(*jump_tables(TENSORS, values), floats(list(limits)), **arrays)
+        shift = values[HAZARD] if shifted else floats(np.empty((0, 0)))
+        named = ChainInputs(*jump_tables(TENSORS, values), shift, floats(list(limits)), **arrays)
         inputs = list(map(pt.as_tensor, [*named, *counts, *stays]))
-        return cls(Form(layout.start, len(counts) > 0, graph, blended), inputs)
+        return cls(Form(layout.start, len(counts) > 0, graph, blended, shifted), inputs)
 
     @property
     def named(self) -> ChainInputs:
@@ -86,7 +89,7 @@ class SymbolicChain(NamedTuple):
             limits = limits._replace(tolerance=EXACT, at_least=max(limits.at_least, at_least))
             linked, others = (stays[0], stays[1:]) if self.form.blended else (None, stays)
             table, grid = engine.choose_grid(lambda *at: law(*at, *others)[0], limits, linked)
-        return grid.chain(table, given.log_transition, given.log_initial), grid
+        return grid.chain(table, given.log_transition, given.log_initial, given.shift), grid
 
 
 class Drawn(Op):

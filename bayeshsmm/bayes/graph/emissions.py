@@ -37,6 +37,11 @@ def _filled(y: Tensor, gap: Tensor, typical: float) -> Tensor:
 
 class _FamilyPart:
     def __init__(self, family: Emission) -> None:
+        for local, column in family.inputs.items():
+            raise ValueError(
+                f"{local}={column!r} names a covariate, which a model of your own does not have. "
+                f"Use a PyMC distribution, as in pm.Binomial.dist({column}[:, None], p)."
+            )
         first = next(iter(family.given.values()), None)
         if is_symbolic(first) and None in family.coords().values():
             family = family.numbered(size_along(floats(first), -1))

@@ -15,6 +15,7 @@ from bayeshsmm.bayes.results.observations import as_numbers, squeezed
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample, bind
 from bayeshsmm.models.emissions import Points
+from bayeshsmm.models.lags import with_lags
 from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.simulation import resample
 
@@ -43,8 +44,9 @@ class ModelProcess:
             )
         sequences = self.sample.sequences
         values = value.data.reshape(sequences.values.shape)
-        return dataclasses.replace(
-            self.sample, sequences=dataclasses.replace(sequences, values=values)
+        sequences = dataclasses.replace(sequences, values=values)
+        return with_lags(
+            structure_of(self.model), dataclasses.replace(self.sample, sequences=sequences)
         )
 
     def logp(self, value: Tensor, inputs: list[Tensor]) -> Tensor:
@@ -52,7 +54,9 @@ class ModelProcess:
         binding = bind(structure, self._sample_for(value))
         params = dict(zip(structure.parameters, inputs, strict=True))
         matrices = {name: wrap(matrix) for name, matrix in binding.matrices.items()}
-        values = structure.expand(TENSORS, params, matrices, structure.natural)
+        values = structure.expand(
+            TENSORS, params, matrices, [*structure.natural, *structure.inputs]
+        )
         varying = structure.varying_stays
         groups = matrices[varying[0]].shape[0] if varying else 1
         many = any(len(binding.matrices[name]) > engine.FEW_GROUPS for name in varying)

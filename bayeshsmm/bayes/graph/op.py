@@ -50,6 +50,7 @@ class ChainInputs(NamedTuple):
 
     log_transition: Tensor
     log_initial: Tensor
+    shift: Tensor
     limits: Tensor
     ends: Tensor
     row: Tensor
@@ -61,6 +62,8 @@ class ChainInputs(NamedTuple):
     opening: Tensor
 
 
+#: So many inputs, the log emissions first, are tables with a gradient.
+_TABLES = 4
 _FIRST_COUNT = 1 + len(ChainInputs._fields)
 
 
@@ -77,6 +80,7 @@ class Form(NamedTuple):
     law: FrozenFunctionGraph | None
     #: Whether the first of those are the links of a `Blend`.
     blended: bool = False
+    shifted: bool = False  #: whether `Chain.shift` holds anything
 
     @property
     def first_stay(self) -> int:
@@ -88,7 +92,7 @@ class Form(NamedTuple):
         stays = [0]
         if self.law is not None:
             stays = [k for k, x in enumerate(self.law.inputs[1:]) if x.type.dtype == "float64"]
-        return [0, 1, 2, *(self.first_stay + k for k in stays)]
+        return [*range(_TABLES), *(self.first_stay + k for k in stays)]
 
 
 @lru_cache(64)
@@ -99,7 +103,7 @@ def law_functions(form: Form, linker: str) -> tuple[Any, Any]:
     mode = mode.including("numba") if linker == "numba" else mode.including("py_only")
     graph = form.law.unfreeze()
     (lengths, *params), (table,) = graph.inputs, graph.outputs
-    wanted = [params[k - form.first_stay] for k in form.differentiable[3:]]
+    wanted = [params[k - form.first_stay] for k in form.differentiable[_TABLES:]]
     slopes = table.type()
     pulled = pullback(table, wanted, slopes, disconnected_inputs="ignore") if wanted else [slopes]
     options: dict[str, Any] = {"mode": mode, "on_unused_input": "ignore"}
@@ -112,7 +116,7 @@ def law_functions(form: Form, linker: str) -> tuple[Any, Any]:
 def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Callable[..., Any]:
     """The op as a function, in Python or in Numba according to `tools`."""
     jit, dense, start = tools.jit, tools.dense, form.start
-    first_stay, pulled = form.first_stay, len(form.differentiable) - 3
+    first_stay, pulled = form.first_stay, len(form.differentiable) - _TABLES
     expectations, score_of_stays, probes_for = (
         tools.expectations,
         tools.score_of_stays,
@@ -143,15 +147,16 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
         steps = dense(given.ends), dense(given.row), dense(given.group)
         windows = dense(given.state), dense(given.target), dense(given.listed)
         layout = Layout(*steps, *windows, start, dense(given.opening_group), dense(given.opening))
-        chain = Chain(table, dense(given.log_transition), dense(given.log_initial), position)
+        jumps = dense(given.log_transition), dense(given.log_initial)
+        chain = Chain(table, *jumps, position, dense(given.shift))
         return score_of(x, chain, weights, layout)
 
     @jit
     def on_given_grid(*x: Any) -> Any:
         table, weights = x[first_stay:]
         value, occupancy, score = sweep(x, dense(table), dense(weights), np.empty((0, 0, 0)))
-        stay, transition, initial, _ = score.gradient
-        return np.asarray(value), occupancy, transition, initial, stay
+        stay, transition, initial, _, shift = score.gradient
+        return np.asarray(value), occupancy, transition, initial, shift, stay
 
     @jit
     def log_pmf(lengths: Array, params: Any) -> Array:
@@ -178,11 +183,13 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
             if weights.shape[2] != 1 or not score.in_tail > limits.tolerance:
                 break
             limits = limits_of(x, GROWTH * (len(lengths) - 1.0))
-        (stay, transition, initial, moved), ages = score.gradient, len(lengths) - weights.shape[2]
+        stay, transition, initial, moved, shift = score.gradient
+        ages = len(lengths) - weights.shape[2]
         if pieces > 0:
             stay, lengths = few_weights(stay, ages, pieces), few_lengths(lengths, ages, pieces)
         value = np.asarray(value if weights.shape[2] else -np.inf)
-        return (value, occupancy, transition, initial), pull(stay, lengths, *params)[:pulled], moved
+        found = value, occupancy, transition, initial, shift
+        return found, pull(stay, lengths, *params)[:pulled], moved
 
     @jit
     def on_grid_that_suits(*x: Any) -> Any:
@@ -213,11 +220,11 @@ _IN_PYTHON = SimpleNamespace(
 
 
 @cache
-def _in_numba(counted: bool, adaptive: bool, blended: bool) -> SimpleNamespace:
+def _in_numba(counted: bool, adaptive: bool, blended: bool, shifted: bool) -> SimpleNamespace:
     """Only the kernels that are needed are linked, as each may first have to be compiled."""
     line, table, whole = np.empty(0), np.zeros((1, 1, 1)), np.empty(0, np.int64)
     chain = (
-        Chain(table, table, table[0]),
+        Chain(table, table, table[0], shift=table[0, :shifted]),
         np.empty((2, 1, 0)),
         engine.make_layout([1], [0], [0], start=0),
     )
@@ -293,10 +300,18 @@ def _compiled(op: ChainLogLik, node: Apply, **_: Any) -> tuple[Any, str | None]:
         graphs = [function.maker.fgraph for function in law_functions(form, "numba")]
         functions, keys = zip(*map(numba_funcify_and_cache_key, graphs), strict=True)
     evaluate = _evaluation(
-        form, _in_numba(form.counted, form.law is not None, form.blended), *functions
+        form, _in_numba(form.counted, form.law is not None, form.blended, form.shifted), *functions
     )
     described = repr(
-        (_SOURCE_KEY, form.start, form.counted, form.blended, form.differentiable, keys)
+        (
+            _SOURCE_KEY,
+            form.start,
+            form.counted,
+            form.blended,
+            form.shifted,
+            form.differentiable,
+            keys,
+        )
     )
     return evaluate, None if None in keys else hashlib.sha256(described.encode()).hexdigest()
 

@@ -9,6 +9,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.compile.mode import Mode
+from pytensor.gradient import disconnected_grad
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.graph.utils import MissingInputError
@@ -47,7 +48,7 @@ class _UpperGamma(ps.GammaIncC):
 class _Tensors:
     """The counterpart of `families.NUMPY`."""
 
-    expit = staticmethod(pt.sigmoid)
+    expit, equal = staticmethod(pt.sigmoid), staticmethod(pt.eq)
     gammainc, gammaincc = Elemwise(_LowerGamma()), Elemwise(_UpperGamma())
 
     def __getattr__(self, name: str) -> Any:
@@ -66,6 +67,10 @@ class _Tensors:
     def xlog1py(x: Tensor, y: Tensor) -> Tensor:
         log = pt.where(y > -1, pt.log1p(pt.where(y > -1, y, 0.0)), -np.inf)
         return pt.where(pt.eq(x, 0), 0.0, x * log)
+
+    def logaddexp(self, a: Tensor, b: Tensor) -> Tensor:
+        high = disconnected_grad(pt.maximum(pt.maximum(a, b), -1e300))
+        return high + self.log(pt.exp(a - high) + pt.exp(b - high))
 
     @staticmethod
     def i0e(x: Tensor) -> Tensor:

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from bayeshsmm.basics import Array, Numbers, Params, quietly
+from bayeshsmm.data.formula import INTERCEPT
 from bayeshsmm.engine import TableTooLong
 from bayeshsmm.families import NUMPY, Angle, Constraint, Count, Covariance, Real, Simplex
 from bayeshsmm.families.beliefs import Belief, Relative, Scales
+from bayeshsmm.families.emission.compound import COMPONENT
 from bayeshsmm.mle.diagnosis import runaway_coefficients
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
+from bayeshsmm.models.predictor import Predictor
 from bayeshsmm.models.stays import StayPart
 
 _VAGUE = Belief(0.0, 2.5)
@@ -42,7 +45,8 @@ class Evidence:
     def loss(self, name: str, value: Array) -> float:
         """The fall in log-likelihood when one parameter takes another value, and any that is
         believed to be in proportion to it follows."""
-        moved, structure = self.best | {name: value}, self.likelihood.structure
+        structure = self.likelihood.structure
+        moved = self.best | {name: structure.parameters[name].spread(value)}
         for other, relative in self.relative.items():
             before, after = (
                 relative(NUMPY, structure.siblings(other, x)) for x in (self.best, moved)
@@ -52,15 +56,14 @@ class Evidence:
                 after[0]
                 + after[1] * (parameter.constraint.link(moved[other]) - before[0]) / before[1]
             )
-            moved[other] = parameter.updated(
-                moved[other], parameter.constraint.inverse(NUMPY, linked)
-            )
+            value = parameter.updated(moved[other], parameter.constraint.inverse(NUMPY, linked))
+            moved[other] = parameter.spread(value)
         return float(np.nan_to_num(self._highest - self._at(moved), nan=np.inf))
 
 
 @quietly
 def beliefs(evidence: Evidence) -> tuple[dict[str, Belief], Params]:
-    """One for each parameter, and the terms' means, where that about an intercept holds."""
+    """One for each parameter, and the `centring` of each formula's coefficients."""
     structure, sample = evidence.likelihood.structure, evidence.likelihood.sample
     natural = dict.fromkeys(structure.natural, _VAGUE)
     for stay in structure.stays.parts:
@@ -74,11 +77,15 @@ def beliefs(evidence: Evidence) -> tuple[dict[str, Belief], Params]:
     for name, parameter in structure.parameters.items():
         belief = natural[(parameter.base or parameter).name]
         if (base := parameter.base) is not None:
-            matrix = structure.designs[base.name].matrix(sample.covariates)
+            predictor = structure.predictors[base.name]
+            matrix = predictor.matrix(sample.covariates)
             located = isinstance(base.constraint, Real | Angle) and base.name in structure.names_of(
                 emissions=True
             )
-            belief, means[name] = _about_coefficients(belief, located, matrix), matrix.mean(0)
+            belief, means[name] = (
+                _about_coefficients(belief, located, predictor, matrix),
+                centring(parameter, matrix.mean(0)),
+            )
         if evidence.best and parameter.free.any() and name not in runaway:
             belief = _stretched(belief, parameter, evidence, means.get(name))
         found[name] = belief
@@ -97,7 +104,7 @@ def _about_stays(part: StayPart, evidence: Evidence) -> dict[str, Belief]:
         or _around_the_maximum(structure.natural[name], evidence, measured=False)
         for local, name in part.names.items()
     }
-    if structure.designs.keys() & part.names.values():
+    if structure.predictors.keys() & part.names.values():
         # The other parameters then have no one value to which a belief could be relative.
         usual = {
             k: part.family.parameters[k].inverse(NUMPY, np.array(b.centre))
@@ -113,6 +120,7 @@ def _about_stays(part: StayPart, evidence: Evidence) -> dict[str, Belief]:
 def _about_emissions(part: EmissionPart, evidence: Evidence) -> dict[str, Belief]:
     structure = evidence.likelihood.structure
     encoded = part.family.encode(evidence.likelihood.sample.sequences, part.column)
+    encoded = part.family.on_prior_scale(encoded)
     columns = np.array([Scales.of_column(x) for x in encoded.reshape(len(encoded), -1).T]).T
     found = {}
     for local, name in part.names.items():
@@ -156,8 +164,10 @@ def _standard_error(name: str, evidence: Evidence) -> float:
     """The shift of all of a parameter's entries that costs 1/2, by bisection of its log."""
     direction: Numbers = 1.0
     if name not in evidence.best:
-        name = coefficients_of(name)
-        direction = np.arange(evidence.best[name].shape[-1]) == 0
+        name, direction = (
+            coefficients_of(name),
+            evidence.likelihood.structure.predictors[name].level,
+        )
     low, high = -60.0, 60.0
     for _ in range(10):
         middle = (low + high) / 2
@@ -176,25 +186,34 @@ def _unexplained(rows: Array) -> Array:
     return np.maximum(np.abs(np.linalg.qr(scaled, mode="r").diagonal()), 1e-4)
 
 
-def _about_coefficients(belief: Belief, identity_link: bool, matrix: Array) -> Belief:
+def _about_coefficients(
+    belief: Belief, identity_link: bool, predictor: Predictor, matrix: Array
+) -> Belief:
     """Along the last axis. One standard deviation of a term may move a location as far as the
-    data spread, and a log or a logit by about 1."""
+    data spread, and a log or a logit by about 1. Terms that set the level have its prior."""
     centre, spread = (np.asarray(x)[..., None] for x in (belief.centre, belief.spread))
-    first = np.arange(matrix.shape[1]) == 0
-    slopes = (spread if identity_link else 1.0) / np.where(first, 1.0, matrix.std(0) + 1e-300)
-    return Belief(centre * first, np.where(first, spread, slopes))
+    level = predictor.level.reshape(-1, matrix.shape[1])
+    level = level[np.abs(level).argmax(0), np.arange(level.shape[1])]
+    size = np.where(matrix.std(0) > 0, matrix.std(0), 1.0)
+    slopes = (spread if identity_link else 1.0) / size
+    return Belief(
+        centre * level, np.where(level == 1, spread, np.maximum(spread * np.abs(level), slopes))
+    )
 
 
 def centring(parameter: Parameter, means: Array) -> Array:
     """The weights by which a formula's slopes add to its intercept at the terms' means.
 
-    They are 0 where the intercept is fixed, as that has no prior to centre.
+    They are 0 where the intercept is fixed or absent, as that has no prior to centre, and where
+    states share it but not the slope.
     """
-    return means * (np.arange(len(means)) > 0) * parameter.free[..., :1]
+    shared = parameter.pooled(np.ones(parameter.shape)) > 1
+    centred = parameter.free[..., :1] & (parameter.coords[parameter.dims[-1]][0] == INTERCEPT)
+    return means * (np.arange(len(means)) > 0) * (centred & (shared | ~shared[..., :1]))
 
 
 def _stretched(
-    belief: Belief, parameter: Parameter, evidence: Evidence, means: Array | None
+    belief: Belief, parameter: Parameter, evidence: Evidence, weights: Array | None
 ) -> Belief:
     if belief.law == "InverseGamma":
         return _lowered(belief, parameter, evidence)
@@ -203,15 +222,14 @@ def _stretched(
     name, constraint, value = parameter.name, parameter.constraint, evidence.best[parameter.name]
     others = evidence.likelihood.structure.siblings(name, evidence.best) if belief.relative else {}
     shift, factor = belief.relative(NUMPY, others) if belief.relative else (0.0, 1.0)
-    weights = 0.0 if means is None else centring(parameter, means)
-    first = 0.0 if means is None else np.arange(len(means)) == 0
+    first = 0.0 if weights is None else np.arange(parameter.shape[-1]) == 0
 
     def value_at(u: Array) -> Array:
-        u = u - first * np.sum(u * weights, -1, keepdims=True) if means is not None else u
+        u = u - first * np.sum(u * weights, -1, keepdims=True) if weights is not None else u
         return np.where(parameter.free, constraint.inverse(NUMPY, shift + factor * u), value)
 
     estimate = (constraint.link(value) - shift) / factor
-    if means is not None:
+    if weights is not None:
         estimate = estimate + first * np.sum(estimate * weights, -1, keepdims=True)
     low, high = (
         np.broadcast_to(belief.centre + k * belief.spread, parameter.shape) for k in (-2, 2)
@@ -224,10 +242,14 @@ def _stretched(
             moved[entry] = needed[entry] = edge + share * (estimate[entry] - edge)
             if evidence.loss(name, value_at(moved)) < _INSISTENCE:
                 break
-    states = tuple(k for k, dim in enumerate(parameter.dims) if dim in (*STATE_DIMS, "context"))
+    alike = [dim in (*STATE_DIMS, "context") for dim in parameter.dims]
+    alike[1:2] = (
+        [True] if COMPONENT in (parameter.base or parameter).constraint.dims else alike[1:2]
+    )
+    states = tuple(np.flatnonzero(alike))
     needed = np.where(parameter.free, needed, low)
     low, high = np.minimum(low, needed).min(states), np.maximum(high, needed).max(states)
-    if means is not None:  # an effect is as likely to have either sign
+    if weights is not None:  # an effect is as likely to have either sign
         return belief._replace(spread=np.maximum(high - belief.centre, belief.centre - low) / 2)
     return belief._replace(centre=(low + high) / 2, spread=(high - low) / 4)
 
@@ -237,7 +259,7 @@ def _lowered(belief: Belief, parameter: Parameter, evidence: Evidence) -> Belief
     others. A few points that chance has put close together do not count."""
     value, floor = evidence.best[parameter.name], belief.scale
     matrices = isinstance(parameter.constraint, Covariance)
-    for state in np.flatnonzero(parameter.free.reshape(len(value), -1).any(1)):
+    for state in map(tuple, np.argwhere(parameter.distinct.any((-2, -1) if matrices else ()))):
         own = np.linalg.cholesky(value[state]).diagonal() if matrices else value[state]
         if (own < belief.scale).any():
             louder = np.array(value)

@@ -127,9 +127,9 @@ def _lkj(parameter: Parameter, held: Array, packed: Tensor) -> Prior:
     if _shape(packed) != (size * (size + 1) // 2,):
         raise ValueError(f"The LKJ prior of {parameter.name} needs n={size}, and no batch shape.")
     names = {
-        i: f"{parameter.name}_cholesky_{i}" for i in np.flatnonzero(parameter.free.any((1, 2)))
+        i: f"{parameter.name}_cholesky_{i}" for i in np.flatnonzero(parameter.free.any((-2, -1)))
     }
-    matrices = list(held)
+    matrices = list(held.reshape(-1, size, size))
     for i, name in names.items():
         factor = pm.math.expand_packed_triangular(
             size, model.register_rv(change_dist_size(packed, ()), name)
@@ -138,10 +138,15 @@ def _lkj(parameter: Parameter, held: Array, packed: Tensor) -> Prior:
 
     def start(value: Array) -> dict[str, Array]:
         return {
-            name: np.linalg.cholesky(value[i])[np.tril_indices(size)] for i, name in names.items()
+            name: np.linalg.cholesky(value.reshape(-1, size, size)[i])[np.tril_indices(size)]
+            for i, name in names.items()
         }
 
-    return Prior(named(parameter, pt.stack(matrices)), "LKJCholeskyCov, as given", start)
+    return Prior(
+        named(parameter, pt.stack(matrices).reshape(parameter.shape)),
+        "LKJCholeskyCov, as given",
+        start,
+    )
 
 
 def _shape(dist: Tensor) -> tuple[int, ...]:

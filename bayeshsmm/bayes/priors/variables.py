@@ -50,7 +50,7 @@ def _latest(where: Array) -> Array:
 
 
 def named(parameter: Parameter, value: Tensor) -> Tensor:
-    value = pt.specify_shape(value, parameter.shape)
+    value = pt.specify_shape(parameter.spread(value), parameter.shape)
     return pm.Deterministic(parameter.name, value, dims=parameter.dims)
 
 
@@ -174,7 +174,7 @@ def coefficients(
     name = f"{parameter.name}_centred"
     first = np.arange(parameter.shape[-1]) == 0
     variable, text = _normal(name, parameter, belief, wrap)
-    centred = scattered(variable, free, held)
+    centred = parameter.spread(scattered(variable, free, held))
     value = centred - first * (centred * wrap(centring, True)).sum(-1, keepdims=True)
 
     def start(value: Array) -> Params:

@@ -16,6 +16,7 @@ from bayeshsmm.models.binding import (
     DataSample,
     bind_observed,
     context_steps,
+    counted,
 )
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of
@@ -59,7 +60,7 @@ def _of_library(model: Model, sample: DataSample, draws: Params) -> Fitted:
     structure = structure_of(model)
     sequences = sample.sequences
     emissions = structure_of(model).emissions
-    encoded = emissions.encode(sequences) if emissions else [sequences.values]
+    encoded = counted(structure, sample) if emissions else [sequences.values]
     return Fitted(
         OBSERVED,
         draws,

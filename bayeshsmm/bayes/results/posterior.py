@@ -13,7 +13,7 @@ from bayeshsmm.data.symbols import label_index
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import reported, with_derived
-from bayeshsmm.models.labels import Symmetry, permuted, relabelled
+from bayeshsmm.models.labels import Symmetry, permuted
 from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.packing import sample_from_dataset
 from bayeshsmm.models.parameter import STATE_DIMS
@@ -76,7 +76,7 @@ def draws_of(idata: xr.DataTree, draws: int | None = None, model: Model | None =
     return {
         name: np.asarray(flat(posterior[stored(name)], p.dims)[kept], float)
         if p.free.any()
-        else np.broadcast_to(model.params[name], (len(kept), *p.shape))
+        else np.broadcast_to(model.params.get(name, p.default()), (len(kept), *p.shape))
         for name, p in structure_of(model).parameters.items()
     }
 
@@ -132,8 +132,8 @@ def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.Dat
     first = {name: value[0] for name, value in draws.items()}
     classes = json.loads(_attribute(idata, PRIOR_CLASSES))
     symmetry = symmetry_under(structure, first, sample_of(idata), classes)
-    order = symmetry.matching(draws, {name: reference_params[name] for name in draws})
-    moved, posterior = relabelled(structure, draws, order), idata["posterior"].to_dataset()
+    order = symmetry.matching(draws, reference := {name: reference_params[name] for name in draws})
+    moved, posterior = symmetry.aligned(draws, reference, order), idata["posterior"].to_dataset()
     names = {stored(name): name for name in moved}
     for name, variable in list(posterior.data_vars.items()):
         if set(STATE_DIMS) & set(variable.dims) and "draw" in variable.dims:

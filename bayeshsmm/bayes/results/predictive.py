@@ -13,7 +13,7 @@ from bayeshsmm.bayes.results.posterior import STATES, evenly, has_model, saveabl
 from bayeshsmm.models.binding import check_draws
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of
-from bayeshsmm.models.simulation import resample
+from bayeshsmm.models.simulation import replicates
 
 _UNITS = ("point", "one_step", "sequence")
 
@@ -60,7 +60,7 @@ def compute_log_likelihood(
     fitted, (leading, positions) = fitted_from(idata, model, var_name), _thinned(idata, None)
     if unit == "point" and fitted.memory:
         raise ValueError(
-            "A Markov emission depends on earlier observations, so one point cannot be left out. "
+            "These emissions depend on earlier observations, so one point cannot be left out. "
             'Use unit="one_step" or unit="sequence".'
         )
     terms: Any
@@ -119,8 +119,8 @@ def sample_posterior_predictive(
     shape = sample.sequences.values.shape
     check_draws("Replicated data", len(positions), shape[0] * shape[1])
     values = np.empty((*map(len, leading.values()), *shape))
-    for row, params in zip(values.reshape(-1, *shape), fitted.each(positions), strict=True):
-        replicate = resample(structure, params, sample, rng)[0]
+    drawn = replicates(structure, {k: v[positions] for k, v in fitted.draws.items()}, sample, rng)
+    for row, (replicate, _) in zip(values.reshape(-1, *shape), drawn, strict=True):
         row[:] = as_numbers(structure, replicate).sequences.values
     idata["posterior_predictive"] = observations(structure, sample.sequences, values, leading)
     return idata

@@ -122,7 +122,7 @@ class Target:
         structure = structure_of(self.model)
         if structure.emissions is None:
             return params
-        return relabelled(structure, params, self.symmetry.matching(params, self.reference))
+        return self.symmetry.aligned(params, self.reference)
 
     def mixing(self, params: Params, chains: int) -> tuple[float, float, str]:
         """The largest R-hat, the smallest bulk ESS, and the entry that has that R-hat; NaN

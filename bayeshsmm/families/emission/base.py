@@ -9,6 +9,12 @@ from bayeshsmm.basics import Array, Params
 from bayeshsmm.data import Sequences
 from bayeshsmm.families.constraints import Angle
 from bayeshsmm.families.family import Family
+from bayeshsmm.families.namespace import NUMPY
+
+
+def along(value: Array, states: Array, rows: Array) -> Array:
+    """A parameter [S, 1 or rows, ...] at each time step."""
+    return value[states, rows] if value.shape[1] > 1 else value[:, 0].take(states, axis=0)
 
 
 class Emission(Family):
@@ -29,6 +35,14 @@ class Emission(Family):
     def memory(self) -> int:
         """The number of earlier observations on which one depends."""
         return 0
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        """The covariate that gives each argument which is known at every step."""
+        return {}
+
+    def check_inputs(self, x: Array, sequences: Sequences, column: int, inputs: Params) -> None:
+        """Refuse observations that the `inputs` [T] rule out."""
 
     @property
     def circular(self) -> bool:
@@ -115,6 +129,10 @@ class Emission(Family):
         """[U, F] numbers by which points are clustered to find starting values."""
         return x[:, None]
 
+    def on_prior_scale(self, x: Array) -> Array:
+        """The observations to whose `Scales` the default priors are fitted; NaN to skip one."""
+        return x
+
     def draw(self, rng: np.random.Generator, *args: Any, **params: Any) -> Array:
         """One draw for each entry along the parameters' first axis."""
         raise NotImplementedError(f"To simulate, {type(self).__name__} must define draw(rng, ...).")
@@ -123,11 +141,13 @@ class Emission(Family):
         self, rng: np.random.Generator, params: Params, states: Array, rows: Array, ends: Array
     ) -> Array:
         """A draw for each time step, given its state and its row of parameters [S, 1 or rows]."""
-        chosen = {
-            name: value[states, rows] if value.shape[1] > 1 else value[:, 0].take(states, axis=0)
-            for name, value in params.items()
-        }
-        return self.draw(rng, **chosen)
+        return self.draw(rng, **{k: along(value, states, rows) for k, value in params.items()})
+
+    def draw_after(
+        self, rng: np.random.Generator, params: Params, states: Array, rows: Array, recent: Array
+    ) -> Array:
+        """For a family with a `memory`, one draw after each row of `recent` observations."""
+        raise NotImplementedError
 
     @property
     def has_cdf(self) -> bool:
@@ -138,6 +158,10 @@ class Emission(Family):
         raise NotImplementedError(
             f"Residuals need a distribution function, which {type(self).__name__} does not define."
         )
+
+    def mass(self, x: Array, **params: Any) -> Array | None:
+        """P(Y = x), or None if that is always 0."""
+        return np.exp(self.log_density(NUMPY, x, **params)) if self.discrete else None
 
     def mean(self, **params: Any) -> Array:
         """The centre of each law, by which states are ordered. By default the parameter with that

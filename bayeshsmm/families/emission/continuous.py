@@ -7,14 +7,15 @@ from scipy import special
 
 from bayeshsmm.basics import Array, Params
 from bayeshsmm.families import beliefs, densities
-from bayeshsmm.families.constraints import Angle, Positive, Real, wrapped
+from bayeshsmm.families.constraints import Positive, Probability, Real
 from bayeshsmm.families.emission.base import Emission
 from bayeshsmm.families.family import moments, sum_to
 from bayeshsmm.families.namespace import Namespace
 
-__all__ = ["Gamma", "Normal", "StudentT", "VonMises"]
+__all__ = ["Beta", "Gamma", "LogNormal", "Normal", "StudentT", "Weibull"]
 
 
+_TINY = np.finfo(float).tiny
 _NOISE = Positive(role="scale", prior=beliefs.noise)
 
 
@@ -22,8 +23,8 @@ def _relative_noise(law: Mapping[str, Array]) -> Array:
     return law["sigma"] / law["mu"]
 
 
-def _angular_noise(law: Mapping[str, Array]) -> Array:
-    return 1 / np.sqrt(law["kappa"] + 0.5)
+def _over_shape(law: Mapping[str, Array]) -> Array:
+    return 1 / law["alpha"]
 
 
 class Normal(Emission):
@@ -97,24 +98,24 @@ class StudentT(Emission):
         return special.stdtr(nu, (x - mu) / sigma)
 
 
-class Gamma(Emission):
-    """Positive values with mean `mu` and standard deviation `sigma`."""
-
-    parameters = {
-        "mu": Positive(role="mean", unit=_relative_noise, prior=beliefs.positive_mean),
-        "sigma": _NOISE,
-    }
+class _Sizes(Emission):
     support = "values above 0"
-    remedy = (
-        "For exact zeros, use Independent(positive=Bernoulli(), size=Gamma()) with the size "
-        "missing where it is 0; for negative values, use Normal."
-    )
+    remedy = "For exact zeros, wrap the family in ZeroInflated; for negative values, use Normal."
 
     def supports(self, x: Array) -> Array:
         return x > 0
 
     def features(self, x: Array) -> Array:
         return np.log(x)[:, None]
+
+
+class Gamma(_Sizes):
+    """Positive values with mean `mu` and standard deviation `sigma`."""
+
+    parameters = {
+        "mu": Positive(role="mean", unit=_relative_noise, prior=beliefs.positive_mean),
+        "sigma": _NOISE,
+    }
 
     def log_density(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
         return densities.gamma(xp, x, mu, sigma)
@@ -137,7 +138,7 @@ class Gamma(Emission):
         }
 
     def draw(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
-        return np.maximum(rng.gamma((mu / sigma) ** 2, sigma**2 / mu), np.finfo(float).tiny)
+        return np.maximum(rng.gamma((mu / sigma) ** 2, sigma**2 / mu), _TINY)
 
     def cdf(self, x: Array, mu: Array, sigma: Array) -> Array:
         return special.gammainc((mu / sigma) ** 2, np.maximum(x, 0) * mu / sigma**2)
@@ -147,53 +148,122 @@ class Gamma(Emission):
         return np.where(params["sigma"] > 1e-5 * params["mu"], params["sigma"], 0.0)
 
 
-class VonMises(Emission):
-    """Angles in radians, with mean direction `mu` and concentration `kappa`."""
+class LogNormal(_Sizes):
+    """Positive values whose log is normal, with mean `mu` and standard deviation `sigma`."""
 
-    parameters = {
-        "mu": Angle(role="mean", unit=_angular_noise),
-        "kappa": Positive(role="scale", prior=beliefs.DISPERSION),
-    }
-    support = "angles in radians, from -2π to 2π"
-    remedy = "Convert degrees with np.radians, and wrap larger angles."
+    parameters = Normal.parameters
+    exact_estimate = True
 
-    def supports(self, x: Array) -> Array:
-        return np.abs(x) <= 2 * np.pi + 1e-3
+    def on_prior_scale(self, x: Array) -> Array:
+        return np.log(x)
 
-    def features(self, x: Array) -> Array:
-        return np.column_stack([np.cos(x), np.sin(x)])
-
-    def log_density(self, xp: Namespace, x: Array, mu: Array, kappa: Array) -> Array:
-        along = xp.cos(x) * (kappa * xp.cos(mu)) + xp.sin(x) * (kappa * xp.sin(mu))
-        return along - (kappa + xp.log(2 * np.pi * xp.i0e(kappa)))
+    def log_density(self, xp: Namespace, x: Array, mu: Array, sigma: Array) -> Array:
+        return densities.normal(xp, xp.log(x), mu, sigma) - xp.log(x)
 
     def estimate(self, x: Array, weights: Array) -> Params:
-        east, north = moments(np.cos(x), weights)[1], moments(np.sin(x), weights)[1]
-        length = np.clip(np.hypot(east, north), 1e-6, 1 - 1e-15)
-        return {"mu": np.arctan2(north, east), "kappa": length * (2 - length**2) / (1 - length**2)}
-
-    def expectation(self, params: Params) -> Array:
-        length = special.i1e(params["kappa"]) / special.i0e(params["kappa"])
-        return length * np.exp(1j * params["mu"])
+        return _NORMAL.estimate(np.log(x), weights)
 
     def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
-        mu, kappa = params["mu"], params["kappa"]
-        east, north = weights * np.cos(x), weights * np.sin(x)
-        along = east * np.cos(mu) + north * np.sin(mu)
-        return {
-            "mu": sum_to(kappa * (north * np.cos(mu) - east * np.sin(mu)), mu.shape),
-            "kappa": kappa
-            * sum_to(along - weights * (special.i1e(kappa) / special.i0e(kappa)), kappa.shape),
-        }
+        return _NORMAL.score(np.log(x), weights, params, names)
 
-    def draw(self, rng: np.random.Generator, mu: Array, kappa: Array) -> Array:
-        return rng.vonmises(mu, kappa)
+    def draw(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+        return np.maximum(np.exp(_NORMAL.draw(rng, mu, sigma)), _TINY)
 
-    def cdf(self, x: Array, mu: Array, kappa: Array) -> Array:
-        """The probability of the arc from -π to `x`."""
-        from scipy.stats import vonmises
+    def cdf(self, x: Array, mu: Array, sigma: Array) -> Array:
+        return _NORMAL.cdf(np.log(np.maximum(x, 0)), mu, sigma)
 
-        return vonmises.cdf(wrapped(x), kappa, mu) - vonmises.cdf(-np.pi, kappa, mu)
+    def mean(self, **params: Array) -> Array:
+        return np.exp(params["mu"] + params["sigma"] ** 2 / 2)
 
     def spread(self, params: Params) -> Array:
-        return np.where(params["kappa"] < 1e10, params["kappa"] ** -0.5, 0.0)
+        return np.exp(params["mu"]) * params["sigma"]
+
+
+class Weibull(_Sizes):
+    """Positive values with P(Y > y) = exp(-(y / beta)^alpha): shape `alpha` and scale `beta`."""
+
+    parameters = {
+        "alpha": Positive(role="scale", prior=beliefs.Belief(0.5, 1.0)),
+        "beta": Positive(unit=_over_shape, prior=beliefs.positive_mean),
+    }
+
+    def log_density(self, xp: Namespace, x: Array, alpha: Array, beta: Array) -> Array:
+        power = alpha * (xp.log(x) - xp.log(beta))
+        return power - xp.exp(power) + (xp.log(alpha) - xp.log(x))
+
+    def estimate(self, x: Array, weights: Array) -> Params:
+        _, mean, variance = moments(np.log(x), weights)
+        alpha = np.pi / np.sqrt(6 * variance + 1e-300)
+        return {"alpha": alpha, "beta": np.exp(mean + np.euler_gamma / alpha)}
+
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
+        alpha, beta = params["alpha"], params["beta"]
+        power = np.minimum(alpha * (np.log(x) - np.log(beta)), 700.0)
+        pull = weights * np.expm1(power)
+        return {
+            "alpha": sum_to(weights - pull * power, alpha.shape),
+            "beta": sum_to(pull * alpha, beta.shape),
+        }
+
+    def draw(self, rng: np.random.Generator, alpha: Array, beta: Array) -> Array:
+        return np.maximum(beta * rng.weibull(alpha), _TINY)
+
+    def cdf(self, x: Array, alpha: Array, beta: Array) -> Array:
+        return -np.expm1(-((np.maximum(x, 0) / beta) ** alpha))
+
+    def mean(self, **params: Array) -> Array:
+        return params["beta"] * special.gamma(1 + 1 / params["alpha"])
+
+    def spread(self, params: Params) -> Array:
+        return np.where(params["alpha"] < 1e8, params["beta"] / params["alpha"], 0.0)
+
+
+class Beta(Emission):
+    """Shares between 0 and 1, with mean `mu` and variance mu (1 - mu) / (nu + 1)."""
+
+    parameters = {
+        "mu": Probability(zero=False, one=False, role="mean", prior=beliefs.UNIFORM),
+        "nu": Positive(role="scale", prior=beliefs.Belief(2.5, 1.5)),
+    }
+    support = "values strictly between 0 and 1"
+    remedy = (
+        "Divide percentages by 100. For exact zeros wrap the family in ZeroInflated, and for "
+        "shares of a known count use Binomial."
+    )
+
+    def supports(self, x: Array) -> Array:
+        return (x > 0) & (x < 1)
+
+    def features(self, x: Array) -> Array:
+        return special.logit(x)[:, None]
+
+    def log_density(self, xp: Namespace, x: Array, mu: Array, nu: Array) -> Array:
+        a, b = mu * nu, (1 - mu) * nu
+        constant = xp.gammaln(nu) - xp.gammaln(a) - xp.gammaln(b)
+        return (a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x) + constant
+
+    def estimate(self, x: Array, weights: Array) -> Params:
+        _, mean, variance = moments(x, weights)
+        return {"mu": mean, "nu": np.maximum(mean * (1 - mean) / (variance + 1e-300) - 1, 0.01)}
+
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
+        mu, nu = params["mu"], params["nu"]
+        on_a = weights * (np.log(x) + (special.digamma(nu) - special.digamma(mu * nu)))
+        on_b = weights * (np.log1p(-x) + (special.digamma(nu) - special.digamma((1 - mu) * nu)))
+        return {
+            "mu": sum_to((on_a - on_b) * (nu * mu * (1 - mu)), mu.shape),
+            "nu": sum_to(on_a * (mu * nu) + on_b * ((1 - mu) * nu), nu.shape),
+        }
+
+    def draw(self, rng: np.random.Generator, mu: Array, nu: Array) -> Array:
+        return np.clip(rng.beta(mu * nu, (1 - mu) * nu), _TINY, np.nextafter(1, 0))
+
+    def cdf(self, x: Array, mu: Array, nu: Array) -> Array:
+        return special.betainc(mu * nu, (1 - mu) * nu, np.clip(x, 0, 1))
+
+    def spread(self, params: Params) -> Array:
+        mu, nu = params["mu"], params["nu"]
+        return np.where(nu < 1e10, np.sqrt(mu * (1 - mu) / (nu + 1)), 0.0)
+
+
+_NORMAL = Normal()

@@ -1,29 +1,31 @@
 """Emissions that are whole numbers."""
 
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
 import numpy as np
 from scipy import special
 
-from bayeshsmm.basics import Array, Params
+from bayeshsmm.basics import Array, Params, whole_number
+from bayeshsmm.data import Sequences
 from bayeshsmm.families import beliefs, densities
 from bayeshsmm.families.constraints import Positive, Probability
 from bayeshsmm.families.emission.base import Emission
 from bayeshsmm.families.family import moments, sum_to
 from bayeshsmm.families.namespace import Namespace
 
-__all__ = ["Bernoulli", "NegativeBinomial", "Poisson"]
+__all__ = ["Bernoulli", "Binomial", "NegativeBinomial", "Poisson"]
 
 
 class Bernoulli(Emission):
     """1 (or True) with probability `p`, else 0. A `p` given as exactly 0 or 1 stays so."""
 
-    parameters = {"p": Probability(role="mean", prior=beliefs.UNIFORM)}
+    parameters = {"p": Probability(ends_stay=True, role="mean", prior=beliefs.UNIFORM)}
     discrete = exact_estimate = True
     support = "0 and 1, or booleans"
     remedy = "Compare with a threshold, as in `y > 0`, or use Categorical or Poisson."
     outcomes = (0, 1)
-
-    def certain(self, value: Array) -> Array:
-        return np.isin(value, self.outcomes)
 
     def supports(self, x: Array) -> Array:
         return (x == 0) | (x == 1)
@@ -54,6 +56,72 @@ class _Counts(Emission):
 
     def features(self, x: Array) -> Array:
         return np.sqrt(x)[:, None]
+
+
+class Binomial(_Counts):
+    """Successes in `n` trials, each with probability `p`. `n` is a number or a covariate's name."""
+
+    parameters = Bernoulli.parameters
+    options = {"n": None}
+    exact_estimate = True
+    support = "whole numbers from 0 to n"
+    remedy = "Give the number of successes, not their share, and NaN for missing values."
+
+    def checked_options(self) -> dict[str, Any]:
+        if self.n is None or np.ndim(self.n):
+            raise ValueError(
+                "Binomial needs its number of trials: n=10, or the name of a covariate that holds "
+                'it, as in n="trials".'
+            )
+        return {"n": self.n if isinstance(self.n, str) else whole_number("n", self.n, 1)}
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        return {"n": self.n} if isinstance(self.n, str) else {}
+
+    def given_by_point(self, inputs: Params) -> Self:
+        other = copy.copy(self)
+        other.__dict__.update(inputs)
+        return other
+
+    def supports(self, x: Array) -> Array:
+        return super().supports(x) & (x <= (np.inf if self.inputs else self.n))
+
+    def check_inputs(self, x: Array, sequences: Sequences, column: int, inputs: Params) -> None:
+        n = inputs["n"]
+        for t in np.flatnonzero(~super().supports(n) | (x > n))[:1].tolist():
+            raise ValueError(
+                f"The covariate {self.n!r} gives {n[t]:g} trials for {x[t]:g} successes at "
+                f"{sequences.locate_value(t, column)}. It must be a whole number that is at least "
+                "the observation."
+            )
+
+    def _trials(self, n: Array | None) -> Array:
+        return np.asarray(self.n, float) if n is None else n
+
+    def log_density(self, xp: Namespace, x: Array, p: Array, n: Array | None = None) -> Array:
+        n = self._trials(n)
+        failures = xp.maximum(n - x, 0.0)
+        ways = xp.gammaln(n + 1) - xp.gammaln(x + 1) - xp.gammaln(failures + 1)
+        return xp.xlogy(x, p) + xp.xlog1py(failures, -p) + xp.where(x > n, -np.inf, ways)
+
+    def estimate(self, x: Array, weights: Array) -> Params:
+        return {"p": weights @ x / (weights * self._trials(None)).sum(1)}
+
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
+        expected = self._trials(params.get("n")) * params["p"]
+        return {"p": sum_to(weights * (x - expected), params["p"].shape)}
+
+    def expectation(self, params: Params) -> Array:
+        return self._trials(params.get("n")) * params["p"]
+
+    def draw(self, rng: np.random.Generator, p: Array, n: Array | None = None) -> Array:
+        return rng.binomial(self._trials(n).astype(np.int64), p)
+
+    def cdf(self, x: Array, p: Array, n: Array | None = None) -> Array:
+        n, k = self._trials(n), np.floor(np.maximum(x, 0))
+        inside = special.betaincc(k + 1, np.maximum(n - k, 1), p)
+        return np.where(x < 0, 0.0, np.where(k >= n, 1.0, inside))
 
 
 class Poisson(_Counts):

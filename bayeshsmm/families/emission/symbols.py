@@ -82,6 +82,14 @@ class Categorical(Emission):
         table = np.array(self.symbol_probabilities(params), order="C")
         return draw_symbols(table, states, rows, ends, self.memory, rng)
 
+    def draw_after(
+        self, rng: np.random.Generator, params: Params, states: Array, rows: Array, recent: Array
+    ) -> Array:
+        table, size = self.symbol_probabilities(params), len(self.symbols)
+        contexts = (recent @ size ** np.arange(self.memory)[::-1]).astype(np.intp)
+        laws = table[states, rows * (table.shape[1] > 1), contexts]
+        return (rng.random((len(laws), 1)) >= laws.cumsum(1)[:, :-1]).sum(1)
+
     def symbol_probabilities(self, params: Params) -> Array:
         return params["probs"].reshape(*params["probs"].shape[:2], -1, len(self.symbols))
 

@@ -11,7 +11,7 @@ from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import distinct_labels
 from bayeshsmm.families import beliefs
 from bayeshsmm.families.constraints import Covariance, Real
-from bayeshsmm.families.emission.base import Emission
+from bayeshsmm.families.emission.base import Emission, along
 from bayeshsmm.families.emission.continuous import Normal
 from bayeshsmm.families.namespace import Namespace
 
@@ -153,9 +153,10 @@ class MvNormal(Emission):
         self, rng: np.random.Generator, params: Params, states: Array, rows: Array, ends: Array
     ) -> Array:
         noise = rng.standard_normal((len(states), len(self.channels)))
-        for i, factor in enumerate(np.linalg.cholesky(params["cov"][:, 0])):
-            noise[states == i] = noise[states == i] @ factor.T
-        return noise + params["mu"][states, rows if params["mu"].shape[1] > 1 else 0]
+        factors = np.linalg.cholesky(params["cov"])
+        for c in reversed(range(len(self.channels))):
+            noise[:, c] = (along(factors[:, :, c], states, rows) * noise).sum(1)
+        return noise + along(params["mu"], states, rows)
 
     def spread(self, params: Params) -> Array:
         """The standard deviation of each channel given the others."""

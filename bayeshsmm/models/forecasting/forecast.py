@@ -1,21 +1,24 @@
 """Forecasts of states, observations and the present stay, averaged over sets of values."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeshsmm.basics import Array, Params, equal_tails, xr
-from bayeshsmm.data import Sequences, read_covariates
+from bayeshsmm.data import read_covariates
 from bayeshsmm.data.clocks import following
 from bayeshsmm.data.containers import GROUPBY, unstacked
 from bayeshsmm.data.covariates import as_table
 from bayeshsmm.data.symbols import label_index, listed, shown
 from bayeshsmm.data.time_index import check_continues
-from bayeshsmm.engine.hazards import Hazards, look_ahead
+from bayeshsmm.engine.hazards import Hazards, Present, look_ahead
+from bayeshsmm.models import lags
+from bayeshsmm.models.binding import design_matrices
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.forecasting import mixtures
+from bayeshsmm.models.forecasting.simulated import SimulatedAhead
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
 from bayeshsmm.models.longest_stays import open_ended
 from bayeshsmm.models.model import Model, read_data, structure_of, values_of
@@ -25,14 +28,6 @@ from bayeshsmm.models.theory.arrays import check_work, checked_horizon
 _OPERATIONS_PER_CELL = 40
 #: So many labels tell a sequence's step.
 _RECENT = 10
-
-
-class Present(NamedTuple):
-    """Where one sequence stands; the fields are arguments of `look_ahead`."""
-
-    hazards: Hazards
-    groups: Array
-    ages: Array
 
 
 def forecast_mixture(
@@ -68,31 +63,12 @@ def forecast_mixture(
     )
     likelihood = continued(structure, sample, horizon, request.future)
     request.check_work(likelihood.tables(values_of(model))[1].ages)
-    last = _last_symbols(structure, sequences)
+    last = lags.last_observations(structure, sample)
     for other in models:
         params = values_of(other if model is models[0] else read_data(other, sample)[0])
         sweep = Sweep(likelihood.copy(), params, messages=True)
-        presents = [
-            Present(
-                sweep.hazards,
-                sweep.groups[at],
-                sweep.ages_at_end(slice(at.start, at.stop - horizon)),
-            )
-            for at in sweep.spans
-        ]
-        request.add(params, presents, last)
+        request.add(params, [sweep.present(n, horizon) for n in range(len(sweep.spans))], last)
     return request.result()
-
-
-def _last_symbols(structure: Structure, sequences: Sequences) -> dict[int, Array]:
-    """[sequences, order] the codes that end each sequence, for each column with a memory."""
-    found = {}
-    for part in structure.emission_parts:
-        if part.family.memory:
-            at = sequences.ends[:, None] + np.arange(-part.family.memory, 0)
-            codes = part.family.codes(sequences, part.column)[np.maximum(at, 0)]
-            found[part.column] = np.where(at < sequences.starts[:, None], np.nan, codes)
-    return found
 
 
 class Request:
@@ -119,7 +95,10 @@ class Request:
         self._work_per_age = horizon * windows * (_OPERATIONS_PER_CELL + widest)
         self.future = _read_future(structure, future_covariates, keys, recent, horizon)
         designs = structure.designs_of(emissions=True)
-        self._matrices = {name: design.matrix(self.future) for name, design in designs.items()}
+        self._matrices = {} if structure.lags else design_matrices(designs, self.future)
+        self._simulated = (
+            SimulatedAhead(structure, self.future, horizon, models) if structure.lags else None
+        )
         self._states: list[Array] = []  # [sequences, H, S] for each set of values
         self._values: list[Params] = []
         self._staying = np.zeros((count, horizon + 1, len(structure.states)))
@@ -130,14 +109,14 @@ class Request:
         what = f"A horizon of {self.horizon:,} with stays of up to {ages:,} steps"
         check_work(self._work_per_age * ages, what, "Shorten it, or use limit_distribution.")
 
-    def add(self, params: Params, presents: list[Present], last: dict[int, Array]) -> None:
+    def add(self, params: Params, presents: list[Present], last: Array) -> None:
+        """`last` [sequences, memory, C] are the observations that end each sequence."""
         structure, horizon = self.structure, self.horizon
         size, rows = len(structure.states), len(structure.states) ** structure.order
-        values = structure.emission_values(params, self._matrices)
         silent, hazards = np.ones((horizon, rows, 1, 1)), presents[0].hazards
 
         def by_state(hazards: Hazards) -> Array:
-            laws = [look_ahead(hazards, each.groups, each.ages, silent, 0) for each in presents]
+            laws = [look_ahead(each._replace(hazards=hazards), silent, 0) for each in presents]
             return np.reshape(laws, (len(laws), horizon + 1, -1, size)).sum(2)
 
         states = by_state(hazards)[:, 1:]
@@ -147,14 +126,19 @@ class Request:
         jump = np.where(targets % size == state[:, None] % size, tables.log_jump, -np.inf)
         self._staying += by_state(hazards._replace(tables=tables._replace(log_jump=jump)))
         self._states.append(states)
-        self._values.append(values)
+        if self._simulated:
+            self._simulated.add(params, presents, last)
+            return
+        self._values.append(values := structure.emission_values(params, self._matrices))
         for part in self.parts:
             if part.family.alphabet:
                 probs = part.family.symbol_probabilities(part.by_state(values)).swapaxes(0, 1)
                 probs = np.broadcast_to(probs, (len(states) * horizon, *probs.shape[1:]))
                 probs = probs.reshape(*states.shape, *probs.shape[2:])
                 if part.family.memory:
-                    law = _after_symbols(presents, probs, last[part.column])
+                    law = _after_symbols(
+                        presents, probs, last[:, -part.family.memory :, part.column]
+                    )
                 else:
                     law = np.einsum("nhs,nhsa->nha", states, probs[:, :, :, 0])
                 self._symbols[part.column] = self._symbols.get(part.column, 0.0) + law
@@ -169,19 +153,18 @@ class Request:
             "state": label_index(self.structure.states),
             "duration": np.arange(self.horizon),
         }
-        weights = states.transpose(0, 3, 1, 2).reshape(-1, states.shape[1] * self.horizon) / models
+        simulated = self._simulated
         for part in self.parts:
-            if part.column in self._symbols:
+            if part.family.alphabet:
                 dim = "symbol" if part.key is None else f"{part.key}_symbol"
                 coords[dim] = label_index(part.family.alphabet or ())
-                variables[f"{dim}_probability"] = (*along, dim), self._symbols[part.column] / models
+                law = simulated.symbols(part) if simulated else self._symbols[part.column] / models
+                variables[f"{dim}_probability"] = (*along, dim), law
                 continue
-            each = [part.by_state(values) for values in self._values]
-            params = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
-            columns = [
-                mixtures.summary(*column, weights, self._tails)
-                for column in part.family.marginals(params)
-            ]
+            if simulated:
+                columns = simulated.summaries(part, states, self._tails)
+            else:
+                columns = mixtures.summaries(part, self._values, states, self._tails)
             channels = (
                 {"channel": part.family.coords()["channel"] or ()} if part.family.vector else {}
             )
@@ -220,7 +203,7 @@ def _after_symbols(presents: list[Present], probs: Array, last: Array) -> Array:
         )
     contexts = last @ size ** np.arange(order)[::-1]
     joint = [
-        look_ahead(*present, np.array(table, order="C"), int(context))[1:].sum(1)
+        look_ahead(present, np.array(table, order="C"), int(context))[1:].sum(1)
         for present, table, context in zip(presents, probs, contexts, strict=True)
     ]
     return np.reshape(joint, (*probs.shape[:2], -1, size)).sum(2)
@@ -229,7 +212,7 @@ def _after_symbols(presents: list[Present], probs: Array, last: Array) -> Array:
 def _read_future(
     structure: Structure, given: Any, keys: pd.Index | None, recent: list[pd.Index], horizon: int
 ) -> pd.DataFrame | None:
-    variables = [name for design in structure.designs.values() for name in design.variables]
+    variables = structure.variables
     if given is not None and not structure.designs:
         raise ValueError("future_covariates were given, but the model has no formulas=.")
     if given is None and variables:
@@ -279,7 +262,10 @@ def forecast(
     covariates: Any = None,
     future_covariates: Any = None,
 ) -> "xr.Dataset":
-    """The exact law of the next `horizon` steps, given the data and the model's values.
+    """The law of the next `horizon` steps, given the data and the model's values.
+
+    It is exact, but for observations with lags past the first step, which come from a simulation
+    with a fixed seed.
 
     Parameters
     ----------

@@ -8,8 +8,7 @@ from scipy import special
 
 from bayeshsmm.basics import Array, Params, Seed, quietly
 from bayeshsmm.data.symbols import label_index
-from bayeshsmm.families import NUMPY
-from bayeshsmm.models.binding import DataSample, state_codes
+from bayeshsmm.models.binding import DataSample, counted, state_codes
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import Model, read_data, structure_of, values_of
@@ -60,7 +59,7 @@ def _of_emissions(
     weights = special.softmax(predicted, axis=0)
     values = structure.emission_values(params, binding.matrices)
     levels = []
-    for part, encoded in zip(emissions.parts, emissions.encode(sample.sequences), strict=True):
+    for part, encoded in zip(emissions.parts, counted(structure, sample), strict=True):
         columns = encoded.reshape(len(row), -1).T
         for (family, own), x in zip(
             part.family.marginals(part.by_state(values)), columns, strict=True
@@ -69,8 +68,7 @@ def _of_emissions(
             distinct[row] = x
             distinct = family.without_gaps(distinct, ~np.isnan(distinct))
             level = (weights * family.cdf(distinct, **own)[:, row]).sum(0)
-            if family.discrete:
-                mass = np.exp(family.log_density(NUMPY, distinct, **own))
+            if (mass := family.mass(distinct, **own)) is not None:
                 level -= rng.random(len(row)) * (weights * mass[:, row]).sum(0)
             levels.append(np.where(np.isnan(x), np.nan, level))
     return levels

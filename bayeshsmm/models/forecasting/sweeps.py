@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, quietly
-from bayeshsmm.engine.hazards import Backward, Forward, PlainPass, law_of_ages
+from bayeshsmm.engine.hazards import PlainPass, Present, ages_of, law_of_ages, resumed
+from bayeshsmm.engine.results import Backward, Forward
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.recording import resized
@@ -30,7 +31,7 @@ def continued(
     longer.sequences.values[ahead] = np.nan
     if longer.known is not None:
         longer.known[ahead] = -1
-    if future is not None:
+    if future is not None and sample.covariates is not None:
         rows[ahead] = size + np.arange(len(ahead))
         table = pd.concat([sample.covariates, future]).iloc[rows].reset_index(drop=True)
         longer = dataclasses.replace(longer, covariates=table)
@@ -97,9 +98,19 @@ class Sweep(PlainPass):
         return np.clip(pairs, 0.0, 1.0, out=pairs)
 
     @quietly
-    def ages_at_end(self, past: slice) -> Array:
-        """[W, D + 1] the law of window and age at the last of these steps, from the messages."""
-        since = (self.emitted(past) - self.filtered.shift[past, None])[::-1].cumsum(0)
-        mass = self.filtered.entry[past][::-1] + since[:, self.hazards.state]
-        law = law_of_ages(self.hazards.tables, self.groups[past], mass.T.copy(), True)
-        return law / law.sum()
+    def present(self, n: int, horizon: int) -> Present:
+        """Where a sequence stands before its last steps."""
+        at = self.spans[n]
+        past = slice(at.start, at.stop - horizon)
+        if self.shift.size:
+            layout, table = (
+                self.layout._replace(opening=self.layout.opening[n:]),
+                self.emitted(past).T,
+            )
+            mass = resumed(self.hazards, layout, self.steps(past), np.empty((0, 0)), table)[1]
+            law = ages_of(self.hazards, self.steps(past), mass)
+        else:
+            since = (self.emitted(past) - self.filtered.shift[past, None])[::-1].cumsum(0)
+            mass = self.filtered.entry[past][::-1] + since[:, self.hazards.state]
+            law = law_of_ages(self.hazards.tables, self.groups[past], mass.T.copy(), True)
+        return Present(self.hazards, self.steps(at), law / law.sum(), horizon)

@@ -1,6 +1,6 @@
 """Filtering that continues as observations arrive."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,21 @@ from bayeshsmm.basics import Array, quietly, xr
 from bayeshsmm.data.clocks import following
 from bayeshsmm.data.symbols import label_index
 from bayeshsmm.data.time_index import check_continues
-from bayeshsmm.engine.hazards import Hazards, advance, hazards_of, law_of_ages
-from bayeshsmm.engine.logs import MARGIN
+from bayeshsmm.engine.hazards import Hazards, Present, Steps, ages_of, hazards_of, resumed
+from bayeshsmm.engine.results import Forward
+from bayeshsmm.engine.shifted import UNREACHED
 from bayeshsmm.families import NUMPY
 from bayeshsmm.families.emission.symbols import words
-from bayeshsmm.models.binding import DataSample, chain_layout, covariate_rows
-from bayeshsmm.models.forecasting.forecast import Present, Request
+from bayeshsmm.models import lags
+from bayeshsmm.models.binding import (
+    DataSample,
+    chain_layout,
+    counted,
+    covariate_rows,
+    design_matrices,
+    longest_stay,
+)
+from bayeshsmm.models.forecasting.forecast import Request
 from bayeshsmm.models.model import Model, read_data, structure_of, values_of
 from bayeshsmm.models.tables import chain_tables
 
@@ -26,10 +35,14 @@ _TABLE_TOLERANCE, _STEP_TOLERANCE = 1e-14, 1e-11
 class _Tables(NamedTuple):
     #: The chain, and if its tail is only an upper bound, the chain with none: a lower bound.
     bounds: list[Hazards]
-    groups: Array | None  #: those of the rows of covariates that the tables were made for
+    layout: (
+        engine.Layout
+    )  #: with the groups of the rows of covariates that the tables were made for
+    shift: Array
     ages: int
     longest: int  #: the longest stay for which they hold
     final: bool  #: whether they hold for any stay, so that the past is never needed again
+    exact: bool  #: whether they hold up to the `longest`, however many stays reach their tail
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -57,7 +70,7 @@ class Tracker:
         self.model = model
         self._filter: _Filter | None = None
         self._past: list[tuple[Array, pd.DataFrame | None]] = []
-        self._symbols: dict[int, Array] = {}  # the last ones of each column with a memory
+        self._last: Array | None = None  # [memory, C] the observations on which later ones depend
         self._labels: pd.Index = pd.RangeIndex(0)
 
     def __repr__(self) -> str:
@@ -93,7 +106,8 @@ class Tracker:
         After an error the tracker is as it was.
         """
         if known_states is not None and np.ndim(known_states) == 0:
-            known_states = [known_states] if known_states in self.model.states else known_states  # type: ignore[operator]
+            one = isinstance(known_states, Set) or known_states in self.model.states
+            known_states = [known_states] if one else known_states
         if isinstance(covariates, Mapping) and not any(map(np.ndim, covariates.values())):
             covariates = pd.DataFrame([covariates])
         model, sample = read_data(self.model, self._as_sequence(data), known_states, covariates)
@@ -108,9 +122,9 @@ class Tracker:
             ahead = following(self._labels, len(index))
             index = index + self.n_points if ahead is None else pd.Index(ahead)
         labels = self._joined_labels(index)
-        log_emission, symbols = self._densities(model, sample)
+        log_emission, last = self._densities(model, sample)
         rows = sample.covariates if structure_of(model).designs_of(emissions=False) else None
-        after, filtered = self._filtered(log_emission, rows)
+        after, filtered = self._filtered(model, log_emission, rows)
         possible = np.isfinite(filtered).all(1)
         if not possible.all():
             raise ValueError(
@@ -118,7 +132,7 @@ class Tracker:
                 f"{sequences.locate(int(np.argmin(possible)))} of this update: no path of states "
                 "gives them any probability. Pass NaN in place of a faulty observation."
             )
-        self.model, self._filter, self._symbols, self._labels = model, after, symbols, labels
+        self.model, self._filter, self._last, self._labels = model, after, last, labels
         if not after.tables.final:
             self._past.append((log_emission, rows))
         return pd.DataFrame(filtered, index, label_index(structure_of(model).states, "state"))
@@ -131,12 +145,13 @@ class Tracker:
         request = Request(structure, horizon, prob, future_covariates, None, [self._labels])
         rows = None if now.recent is None else pd.concat([now.recent, request.future], join="inner")
         # No stay that is alive reaches a bounding tail, so the ages carry over to longer tables.
-        tables = self._tables(now.tables, rows, now.points + horizon)
+        least = now.tables.ages + horizon * structure.shifted
+        tables = _tables_for(self.model, now.tables, rows, now.points + horizon, least)
         request.check_work(tables.ages)
         ages = np.pad(_ages(now), [(0, 0), (0, tables.ages - now.tables.ages)])
-        groups = _groups(tables, min(now.points, now.tables.ages + 1) + horizon)
-        last = {column: codes[None] for column, codes in self._symbols.items()}
-        request.add(values_of(self.model), [Present(tables.bounds[0], groups, ages)], last)
+        steps = _steps(tables, min(now.points, now.tables.ages + 1) + horizon)
+        present = Present(tables.bounds[0], steps, ages, horizon)
+        request.add(values_of(self.model), [present], np.asarray(self._last)[None])
         return request.result()
 
     def _as_sequence(self, data: Any) -> Any:
@@ -168,49 +183,30 @@ class Tracker:
         return before.append(index)[-10:]
 
     @quietly
-    def _densities(self, model: Model, sample: DataSample) -> tuple[Array, dict[int, Array]]:
-        """[T, S] log densities with known states applied, and the symbols to remember."""
-        structure, sequences = structure_of(model), sample.sequences
-        emissions, symbols = structure.emissions, {}
+    def _densities(self, model: Model, sample: DataSample) -> tuple[Array, Array]:
+        """[T, S] log densities with known states applied, and the observations to remember."""
+        structure, emissions = structure_of(model), structure_of(model).emissions
         assert emissions is not None
-        encoded = emissions.encode(sequences)
+        codes, memory = emissions.codes(sample.sequences), structure.memory
+        before = np.full((memory, codes.shape[1]), np.nan) if self._last is None else self._last
+        sample, codes = lags.with_lags(structure, sample, before), np.vstack([before, codes])
+        encoded = emissions.encode(sample.sequences)
         for part in emissions.parts:
             if order := part.family.memory:
-                earlier = self._symbols.get(part.column, np.full(order, np.nan))
-                codes = np.append(earlier, part.family.codes(sequences, part.column))
-                size, symbols[part.column] = len(part.family.alphabet or ()), codes[-order:].copy()
-                encoded[part.column] = words(codes, np.zeros(1, int), size, order)[order:]
-        designs = structure.designs_of(emissions=True)
-        matrices = {name: design.matrix(sample.covariates) for name, design in designs.items()}
+                size, column = len(part.family.alphabet or ()), codes[:, part.column]
+                encoded[part.column] = words(column, np.zeros(1, int), size, order)[memory:]
+        matrices = design_matrices(structure.designs_of(emissions=True), sample.covariates)
         values = structure.emission_values(values_of(model), matrices)
-        points = [part.points(x) for part, x in zip(emissions.parts, encoded, strict=True)]
-        table = np.array(emissions.log_table(NUMPY, values, points).T, order="C")
-        if sample.known is not None:
-            known = sample.known[:, None]
-            table[(known >= 0) & (known != np.arange(table.shape[1]))] = -np.inf
-        return table, symbols
+        pairs = zip(emissions.parts, counted(structure, sample, encoded), strict=True)
+        table = emissions.log_table(NUMPY, values, [part.points(x) for part, x in pairs])
+        if (allowed := sample.log_allowed(len(table))) is not None:
+            table = table + allowed
+        return np.array(table.T, order="C"), codes[len(codes) - memory :].copy()
 
     @quietly
-    def _tables(
-        self, old: _Tables | None, rows: pd.DataFrame | None, points: int, at_least: int = 1
-    ) -> _Tables:
-        """Tables for these covariates and this many points; the old ones if they will do."""
-        if old is not None and rows is None and (old.final or points <= old.longest):
-            return old
-        structure = structure_of(self.model)
-        longest = old.longest if old and points <= old.longest else max(4 * points, 256)
-        groups, matrices = covariate_rows(structure.designs_of(emissions=False), rows)
-        values = structure.chain_values(values_of(self.model), matrices)
-        limits = engine.Limits(longest, 1, _TABLE_TOLERANCE, old.ages if old else at_least)
-        chain, grid = chain_tables(structure, values, limits)
-        layout = chain_layout(structure, np.array([1]), [], groups)
-        tails = [grid.tail_weights] + [np.full_like(grid.tail_weights, -np.inf)] * (not grid.exact)
-        final = grid.mix is not None or not grid.tail_weights.size
-        bounds = [hazards_of(chain, tail, layout) for tail in tails]
-        return _Tables(bounds, groups, grid.ages, longest, final)
-
-    @quietly
-    def _filtered(self, log_emission: Array, rows: pd.DataFrame | None) -> tuple[_Filter, Array]:
+    def _filtered(
+        self, model: Model, log_emission: Array, rows: pd.DataFrame | None
+    ) -> tuple[_Filter, Array]:
         """The filter after these points, and their probabilities (NaN once impossible)."""
         before, new, at_least = self._filter, len(log_emission), 1
         whole, points = (log_emission, rows), self.n_points + new
@@ -218,19 +214,20 @@ class Tracker:
             densities, covariates = whole
             if before is not None and covariates is not None:
                 covariates = pd.concat([before.recent, covariates], ignore_index=True)
-            tables = self._tables(before.tables if before else None, covariates, points, at_least)
+            tables = _tables_for(
+                model, before.tables if before else None, covariates, points, at_least
+            )
             at_least = tables.ages
             if before is None or tables.shape == before.tables.shape:
-                done, windows = points - len(densities), len(tables.bounds[0].state)
-                masses = before.masses if before else [np.empty((windows, 0))] * len(tables.bounds)
-                masses = [_widened(mass, len(densities), tables.ages) for mass in masses]
-                groups = _groups(tables, min(done, tables.ages + 1) + len(densities))
-                table, steps = densities.T.copy(), np.arange(len(densities), dtype=np.int32)
+                masses = before.masses if before else [np.empty((0, 0))] * len(tables.bounds)
+                steps = _steps(
+                    tables, min(points - len(densities), tables.ages + 1) + len(densities)
+                )
                 passes = [
-                    advance(hazards, groups, 0, mass, table, steps, MARGIN)
+                    resumed(hazards, tables.layout, steps, mass, densities.T.copy())
                     for hazards, mass in zip(tables.bounds, masses, strict=True)
                 ]
-                if np.allclose(passes[0].shift, passes[-1].shift, 1e-14, _STEP_TOLERANCE):
+                if _long_enough(tables, passes[0][0], passes[-1][0]):
                     break
                 at_least = engine.GROWTH * tables.ages
             tables_of_past, rows_of_past = zip(*self._past, (log_emission, rows), strict=True)
@@ -239,30 +236,49 @@ class Tracker:
                 None if rows is None else pd.concat(rows_of_past),
             )
             before = None
-        upper, masses = passes[0], [_trimmed(mass) for mass in masses]
+        upper, masses = passes[0][0], [mass for _, mass in passes]
         recent = None if covariates is None else covariates.iloc[-tables.ages - 1 :]
         loglik = (before.loglik if before else 0.0) + float(upper.shift.sum())
         filtered = np.exp(upper.predicted[-new:] + log_emission - upper.shift[-new:, None])
         return _Filter(tables, masses, recent, points, loglik), np.minimum(filtered, 1.0)
 
 
-def _widened(mass: Array, steps: int, last_age: int) -> Array:
-    """A copy with room for the ages that so many steps can reach."""
-    wider = np.full((len(mass), min(mass.shape[1] + steps, last_age + 1)), -np.inf)
-    wider[:, : mass.shape[1]] = mass
-    return wider
+@quietly
+def _tables_for(
+    model: Model, old: _Tables | None, rows: pd.DataFrame | None, points: int, at_least: int = 1
+) -> _Tables:
+    """Tables for these covariates and this many points; the old ones if they will do."""
+    if old is not None and rows is None and (old.final or points <= old.longest):
+        return old
+    structure = structure_of(model)
+    longest = old.longest if old and points <= old.longest else max(4 * points, 256)
+    longest = longest_stay(structure, longest)
+    groups, matrices = covariate_rows(structure.designs_of(emissions=False), rows)
+    values = structure.chain_values(values_of(model), matrices)
+    limits = engine.Limits(longest, 1, _TABLE_TOLERANCE, max(old.ages if old else 1, at_least))
+    chain, grid = chain_tables(structure, values, limits)
+    layout = chain_layout(structure, np.array([1]), [], groups)
+    tails = [grid.tail_weights, np.full_like(grid.tail_weights, -np.inf)]
+    tails = tails[: 1 if grid.exact or structure.shifted else 2]
+    final = grid.mix is not None or not grid.tail_weights.size
+    bounds = [hazards_of(chain, tail, layout) for tail in tails]
+    return _Tables(bounds, layout, chain.shift, grid.ages, longest, final, grid.exact)
 
 
-def _trimmed(mass: Array) -> Array:
-    return mass[:, : np.flatnonzero((mass > -np.inf).any(0)).max(initial=0) + 1].copy()
+def _long_enough(tables: _Tables, upper: Forward, lower: Forward) -> bool:
+    if tables.shift.size and not tables.exact:
+        can_end = tables.bounds[0].tables.laws.endless[0] == 0
+        return bool(upper.tail[:, can_end].max() < np.log(UNREACHED))
+    return np.allclose(upper.shift, lower.shift, 1e-14, _STEP_TOLERANCE)
 
 
-def _groups(tables: _Tables, steps: int) -> Array:
-    """Those of the last steps; with covariates, of all that the tables were made for."""
-    return np.zeros(steps, np.int64) if tables.groups is None else tables.groups.astype(np.int64)
+def _steps(tables: _Tables, count: int) -> Steps:
+    """The last steps; with covariates, all that the tables were made for."""
+    groups = tables.layout.group
+    return Steps(groups if len(groups) > 1 else np.zeros(count, np.int32), tables.shift)
 
 
 def _ages(now: _Filter) -> Array:
     """[W, D + 1] the law of window and age."""
-    groups = _groups(now.tables, min(now.points, now.tables.ages + 1))
-    return law_of_ages(now.tables.bounds[0].tables, groups, now.masses[0], False)
+    steps = _steps(now.tables, min(now.points, now.tables.ages + 1))
+    return ages_of(now.tables.bounds[0], steps, now.masses[0])

@@ -8,9 +8,18 @@ from bayeshsmm import engine
 from bayeshsmm.basics import Array, quietly, xr
 from bayeshsmm.data import read_sequences
 from bayeshsmm.families import NUMPY
-from bayeshsmm.models.model import Model, holding, likelihood_of, read_data, structure_of, values_of
+from bayeshsmm.models.arguments import without
+from bayeshsmm.models.model import (
+    Model,
+    holding,
+    likelihood_of,
+    read_data,
+    structure_of,
+    takes_covariates,
+    values_of,
+)
 from bayeshsmm.models.observed import MarkovChain, SemiMarkovChain
-from bayeshsmm.models.structure import MOST_STATES, named_by
+from bayeshsmm.models.structure import MOST_STATES
 from bayeshsmm.models.theory.ages import age_stationary, age_tables, age_transition
 from bayeshsmm.models.theory.arrays import checked_horizon, named
 from bayeshsmm.models.theory.laws import chain_values
@@ -23,8 +32,7 @@ def hidden_chain(model: Model) -> MarkovChain | SemiMarkovChain:
     structure = structure_of(model)
     arguments = {name: value for name, value in model._arguments.items() if name != "emission"}
     emitted = structure.of("emission")
-    arguments["fixed"] = [text for text in model.fixed if named_by(structure, text) not in emitted]
-    arguments["formulas"] = structure.designs_of(emissions=False)
+    arguments |= without(arguments, lambda text: structure.named_by(text) in emitted)
     chain = (MarkovChain if structure_of(model).markov else SemiMarkovChain)(**arguments)
     return holding(chain, {k: v for k, v in model._params.items() if k not in emitted})
 
@@ -40,7 +48,7 @@ def path_log_probability(
         if given_data:
             raise ValueError("given_data=True needs the data. Pass them after the path.")
         chain = hidden_chain(model)
-        unused = model.formulas and not chain.formulas
+        unused = takes_covariates(model) and not chain.formulas
         return float(chain.loglik(path, covariates=None if unused else covariates))
     joint = float(model.loglik(data, known_states=path, covariates=covariates))
     if not given_data:

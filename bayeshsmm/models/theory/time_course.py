@@ -3,15 +3,21 @@
 `up` is the working state, or a list of them. Time runs from 0 to the horizon.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, quietly, xr
-from bayeshsmm.data.symbols import listed
+from bayeshsmm.data.symbols import label_index, listed
+from bayeshsmm.families import Simplex
 from bayeshsmm.models import matrices
-from bayeshsmm.models.model import Model, structure_of
+from bayeshsmm.models.covariates import table_of
+from bayeshsmm.models.model import Model, structure_of, values_of
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.theory.arrays import check_work, checked_horizon, named
 from bayeshsmm.models.theory.laws import (
     mean_stays,
@@ -22,6 +28,7 @@ from bayeshsmm.models.theory.laws import (
     whole_laws,
 )
 from bayeshsmm.models.theory.long_run import position_of, start_law, stationary_visits
+from bayeshsmm.models.unobserved import Unobserved
 
 _UNDERFLOW = 1e-290
 
@@ -116,12 +123,65 @@ def transition_function(model: Model, horizon: int) -> "xr.DataArray":
     return named(laws, "transition_function", time=time, **row_axis(model), next_state=states)
 
 
-def state_distribution(model: Model, horizon: int, start: Any = None) -> "xr.DataArray":
-    """P(Z_k = i), by time and state."""
-    laws = occupancy(model, horizon, start)
-    return named(
-        laws, "state_distribution", time=range(len(laws)), state=structure_of(model).states
+def state_distribution(
+    model: Model, horizon: Any = None, start: Any = None, *, covariates: Any = None
+) -> "xr.DataArray":
+    """P(Z_k = i), by time and state.
+
+    Give a `horizon`; or for a chain with formulas `covariates`, a table with a row for each step,
+    whose index becomes the time.
+    """
+    if covariates is None and isinstance(horizon, pd.DataFrame | Mapping):
+        horizon, covariates = None, horizon
+    states = structure_of(model).states
+    if covariates is None:
+        if structure_of(model).designs_of(emissions=False):
+            raise ValueError(
+                "This chain varies with covariates. Give covariates=, a table with a row for each "
+                "step, or hold them at one value: model.at(...)."
+            )
+        laws = occupancy(model, horizon, start)
+        return named(laws, "state_distribution", time=range(len(laws)), state=states)
+    table = table_of(model, covariates, {})
+    if horizon is not None and checked_horizon(horizon, len(states)) >= len(table):
+        raise ValueError(
+            f"Times 0 to {horizon} need {horizon + 1} rows, but covariates has {len(table)}."
+        )
+    table = table if horizon is None else table.iloc[: horizon + 1]
+    coords = {"time": table.index.to_flat_index().rename(None), "state": label_index(states)}
+    return xr.DataArray(
+        _along_a_table(model, table, start), coords, list(coords), "state_distribution"
     )
+
+
+def _along_a_table(model: Model, table: pd.DataFrame, start: Any) -> Array:
+    coded = model._resolved({}, table) if not structure_of(model).lags else model
+    structure, params = structure_of(coded), values_of(coded, "initial", "transition", "sojourn")
+    if start is not None:
+        first, chain = (
+            start_law(model, start),
+            {k: v for k, v in structure.natural.items() if k != "initial"},
+        )
+        if first is not None:
+            chain["initial"], params = (
+                Parameter.new("initial", Simplex(), row_axis(model)),
+                params | {"initial": first},
+            )
+        predictors = {k: v for k, v in structure.predictors.items() if k != "initial"}
+        kind = engine.STATIONARY if first is None else engine.FRESH
+        structure = replace(structure, start=kind, natural=chain, predictors=predictors)
+    if len(table) < structure.order:
+        raise ValueError(
+            f"A chain of this order needs covariates for {structure.order} steps or more."
+        )
+    laws = Unobserved(structure, np.array([len(table)]), table).filtered(params)[0].probabilities
+    digits = laws.reshape(len(laws), *[len(structure.states)] * structure.order)
+    # The first context holds the first points, and each later one adds its last.
+    early = [
+        np.moveaxis(digits[0], k, 0).reshape(len(structure.states), -1).sum(1)
+        for k in range(structure.order - 1)
+    ]
+    return np.vstack([*early, laws.reshape(len(laws), -1, len(structure.states)).sum(1)])
 
 
 def _working(model: Model, up: Any) -> Array:

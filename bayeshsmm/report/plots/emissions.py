@@ -9,9 +9,9 @@ from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 
 from bayeshsmm.basics import Array, quietly
-from bayeshsmm.families import NUMPY
+from bayeshsmm.families import NUMPY, Emission
 from bayeshsmm.families.constraints import wrapped
-from bayeshsmm.models.binding import DataSample, covariate_rows, distinct_rows
+from bayeshsmm.models.binding import DataSample, counted, covariate_rows, distinct_rows
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.model import structure_of, values_of
 from bayeshsmm.models.structure import Structure
@@ -52,7 +52,8 @@ def plot_emissions(
         ax.set_xlabel(canvas.text(name))
         if np.isnan(values).all():
             continue
-        grid = _draw_histogram(ax, part.family, values[~np.isnan(values)], symbols)
+        apart = _has_a_mass_at_zero(part, values)
+        grid = _draw_histogram(ax, part.family, values[~np.isnan(values)], symbols, apart)
         for k, (method, result) in enumerate(methods.items()):
             laws = _weighted_laws(result, sample, part, column, grid, weights[method])
             x, style = grid, {"linestyle": canvas.LINES[method]}
@@ -67,8 +68,18 @@ def plot_emissions(
     return figure
 
 
-def _draw_histogram(ax: Axes, family: Any, values: Array, symbols: Any) -> Array:
-    """Draw the data, and return the points at which to draw the laws."""
+def _has_a_mass_at_zero(part: EmissionPart, values: Array) -> bool:
+    """Whether a law of measurements gives exact zeros a probability, which is no density."""
+    inflated = type(part.family).mass is not Emission.mass and not part.family.discrete
+    return inflated and 0 < (values == 0).sum() < np.isfinite(values).sum()
+
+
+def _draw_histogram(ax: Axes, family: Any, values: Array, symbols: Any, apart: bool) -> Array:
+    """Draw the data, with any zeros `apart`, and return the points at which to draw the laws."""
+    count = len(values)
+    if apart:
+        ax.set_title(f"and {np.mean(values == 0):.1%} exact zeros", fontsize="small", loc="right")
+        values = values[values != 0]
     ax.set_ylabel("probability" if family.discrete else "density")
     if symbols is not None:
         grid = np.arange(len(symbols), dtype=float)
@@ -85,22 +96,26 @@ def _draw_histogram(ax: Axes, family: Any, values: Array, symbols: Any) -> Array
     if family.discrete:
         step = max((high - low + 1) // bars, 1)
         grid, edges = np.unique(grid.round()), np.arange(low - 0.5, high + step, step)
-    heights = np.histogram(values, edges)[0] / np.diff(edges) / len(values)
+    heights = np.histogram(values, edges)[0] / np.diff(edges) / count
     ax.stairs(heights, edges, fill=True, color="0.87")
-    return grid
+    return grid if family.discrete else grid[grid != 0]
+
+
+def _needed(part: EmissionPart) -> list[str]:
+    return [*part.names.values(), *part.inputs.values()]
 
 
 def _settings(
     structure: Structure, sample: DataSample, part: EmissionPart, column: int, weights: Array
 ) -> tuple[Array, dict[str, Array], Array]:
     """The distinct contexts and covariates: first words [R], design matrices and weights [R, S]."""
-    encoded = part.family.encode(sample.sequences, part.column)
+    encoded = counted(structure, sample)[part.column]
     encoded = encoded[:, column] if part.family.vector else encoded
     seen = np.flatnonzero(~np.isnan(encoded))
     contexts = np.zeros(len(seen))
     if part.family.memory:
         contexts = encoded[seen] - encoded[seen] % len(part.family.alphabet or ())
-    designs = {k: v for k, v in structure.designs.items() if k in part.names.values()}
+    designs = {k: v for k, v in structure.designs.items() if k in _needed(part)}
     rows, matrices = covariate_rows(designs, sample.covariates)
     rows = np.zeros(len(seen), int) if rows is None else rows[seen]
     setting, first = distinct_rows([contexts, rows], len(seen))
@@ -124,7 +139,7 @@ def _weighted_laws(
     x = part.points(x).x
     matrices = {name: np.tile(matrix, (len(grid), 1)) for name, matrix in matrices.items()}
     for model in models:
-        values = structure.expand(NUMPY, values_of(model), matrices, part.names.values())
+        values = structure.expand(NUMPY, values_of(model), matrices, _needed(part))
         total = total + np.exp(part.family.log_density(NUMPY, x, **part.by_state(values)))
     density = np.reshape(total, (len(structure.states), len(grid), -1)) / len(models)
     return np.einsum("sgr,rs->sg", density, shares)

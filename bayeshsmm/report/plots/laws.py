@@ -10,9 +10,10 @@ from matplotlib.figure import FigureBase
 
 from bayeshsmm.basics import Array, quietly, whole_number
 from bayeshsmm.data.symbols import listed
-from bayeshsmm.families import Covariance
+from bayeshsmm.families import Covariance, Probability
 from bayeshsmm.models.derived import derived_parameters
 from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.theory.laws import pmf_of, renewal_of, survival_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
@@ -189,8 +190,8 @@ def plot_effect(
     covariates : DataFrame or dict
         The values at which to evaluate, a row per point of the curve.
     quantity : str or callable
-        A variable of ``model.along(covariates)``, such as ``"sojourn_mu"`` or
-        ``"limit_distribution"``, or a function of that Dataset.
+        A variable of ``model.along(covariates)``, such as ``"sojourn_mu"``, or a function of that
+        Dataset; or ``"state_probability"``, the long run when the rows are one cycle.
     x : str, optional
         The column for the horizontal axis. By default the only column that varies, or the index.
     prob, figure
@@ -201,11 +202,12 @@ def plot_effect(
     if not model.formulas:
         raise ValueError("This model has no formulas=, so nothing varies with covariates.")
     described = structure_of(model).natural | derived_parameters(structure_of(model))
+    described["state_probability"] = Parameter.new("state_probability", Probability(), {})
     if isinstance(quantity, str) and quantity not in described:
         raise ValueError(f"There is no quantity {quantity!r}. Choose from {listed(described, 30)}.")
 
     def values(each: Any) -> xr.DataArray:
-        found = each.along(rows)
+        found = each.periodic(rows) if quantity == "state_probability" else each.along(rows)
         return (found[quantity] if isinstance(quantity, str) else quantity(found)).transpose(
             "row", ...
         )
@@ -232,7 +234,8 @@ def plot_effect(
                 canvas.draw_band(ax, places[order], line, method, colours[state])
         title = [f"{d} {template.get_index(d)[k]}" for d, k in zip(others, entry, strict=True)]
         ax.set_title(canvas.text(", ".join(title), 40), fontsize="medium")
-        ax.set_ylabel(canvas.text(quantity if isinstance(quantity, str) else ""))
+        label = template.attrs.get("long_name", quantity) if isinstance(quantity, str) else ""
+        ax.set_ylabel(canvas.text(label, 60).replace(", ", ",\n"))
     states = canvas.state_keys(model.states) if by_state else []
     canvas.legend(figure, states + canvas.method_keys(methods, prob))
     return figure
