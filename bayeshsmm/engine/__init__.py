@@ -16,9 +16,14 @@ from bayeshsmm.engine.layout import (
     Layout,
     make_layout,
 )
-from bayeshsmm.engine.leaves import scratch_size
 from bayeshsmm.engine.observed import StayCounts, counted_stays, score_of_stays
-from bayeshsmm.engine.passes import expectations, filtering, leave_one_out, log_likelihood
+from bayeshsmm.engine.passes import (
+    expectations,
+    filtering,
+    leave_one_out,
+    log_likelihood,
+    scratch_size,
+)
 from bayeshsmm.engine.paths import sample_paths, simulate
 from bayeshsmm.engine.results import BY_SIZE, BY_START, IN_LANES, IN_PANELS, Score
 from bayeshsmm.engine.scans import first_occurrences, longest_run, normalised_columns

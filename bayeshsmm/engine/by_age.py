@@ -40,7 +40,7 @@ from bayeshsmm.engine.simd import LANES, get, lane, larger, load, put, splat, st
 SCALED, IN_LOGS = 0, 1
 #: The rows of `Ages.steps`, as in `Forward` and `Backward`. FACTOR is the emission over the step's
 #: likelihood, and AFTER the later data given that a stay ends.
-HELD, FACTOR, LEAVE, ENTRY, OLDEST, YOUNG, AFTER, WITHOUT = range(8)
+HELD, FACTOR, LEAVE, ENTRY, OLDEST, YOUNG, AFTER, WITHOUT, ROWS = range(9)
 _ROUNDED_UP, _CELLS_KEPT = 1e-100, 2**16
 
 
@@ -91,9 +91,14 @@ def _trusted(laws: Laws, windows: int) -> Ints:
 
 @kernel
 def new_ages(
-    log_emission: Floats, shift: Floats, layout: Layout, tables: Tables, floor: float
+    log_emission: Floats,
+    shift: Floats,
+    layout: Layout,
+    tables: Tables,
+    floor: float,
+    scratch: Floats,
 ) -> Ages:
-    """With a `floor` of 0 the pass is in logs."""
+    """With a `floor` of 0 the pass is in logs. `scratch` is used if it is large enough."""
     (S, U), T, W, P = (
         log_emission.shape,
         len(layout.row),
@@ -124,7 +129,9 @@ def new_ages(
         np.empty((length // block + 1, W, P)),
         np.empty((W, P + 2 * LANES)),
         np.zeros((W, P)),
-        np.empty((8, T, W)),
+        (
+            scratch[: ROWS * T * W] if len(scratch) >= ROWS * T * W else np.empty(ROWS * T * W)
+        ).reshape((ROWS, T, W)),
         np.empty((T, W), np.int64),
         np.full(T, NEVER),
         np.zeros((T, S)),
@@ -356,7 +363,7 @@ def _observe(layout: Layout, ages: Ages, t: int) -> bool:
     return possible
 
 
-@loop
+@inline
 def _advance(layout: Layout, tables: Tables, ages: Ages, first: int, t: int, rows: tuple) -> None:
     """From one row of cells at step `t` to another at the next. `rows` also says whether that step
     has been made before."""
@@ -401,8 +408,10 @@ def _copy(source: Floats, row: int, target: Floats, to: int, ages: Ages, t: int)
             store(target, (to * W + w) * P + k, load(source, (row * W + w) * P + k))
 
 
-@loop
-def _forward(layout: Layout, tables: Tables, ages: Ages, first: int, begin: int, stop: int) -> bool:
+@inline
+def _forward_on_a_scale(
+    layout: Layout, tables: Tables, ages: Ages, first: int, begin: int, stop: int
+) -> bool:
     """From the cells of step `begin` in row 2. The last block stays in the rows from 2 on."""
     block, row = len(ages.cells) - 2, 2
     last_block = begin + (stop - 1 - begin) // block * block
@@ -482,8 +491,8 @@ def _retreat(ages: Ages, t: int, w: int, i: int, row: int) -> None:
         put(ages.on_shift, shift, get(ages.on_shift, shift) + simd.total(pulled))
 
 
-@loop
-def _backward(
+@inline
+def _backward_on_a_scale(
     layout: Layout,
     tables: Tables,
     ages: Ages,
@@ -514,6 +523,28 @@ def _backward(
                 _retreat(ages, t, w, get(layout.state, w), 2 + t - begin if counting else -1)
                 if own_laws and counting:
                     _count_pulls(layout, tables, ages, counts, (first, t, w), used)
+
+
+@loop
+def _forward(layout: Layout, tables: Tables, ages: Ages, first: int, begin: int, stop: int) -> bool:
+    if ages.logs:  # each branch is inlined, and loses the other scale's code
+        return _forward_on_a_scale(layout, tables, ages, first, begin, stop)
+    return _forward_on_a_scale(layout, tables, ages, first, begin, stop)
+
+
+@loop
+def _backward(
+    layout: Layout,
+    tables: Tables,
+    ages: Ages,
+    first: int,
+    stop: int,
+    counts: Counts,
+    counting: bool,
+) -> None:
+    if ages.logs:
+        return _backward_on_a_scale(layout, tables, ages, first, stop, counts, counting)
+    return _backward_on_a_scale(layout, tables, ages, first, stop, counts, counting)
 
 
 @loop

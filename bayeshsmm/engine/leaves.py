@@ -61,8 +61,8 @@ def levels_for(steps: int) -> int:
 
 
 @kernel
-def scratch_size(layout: Layout) -> int:
-    """The number of doubles in the large arrays of a pass."""
+def panels_size(layout: Layout) -> int:
+    """The number of doubles in the large arrays of the pass."""
     return (
         (longest(layout.ends) // LEAF + 4) * LEAF * (layout.state[-1] + 1 + 3 * len(layout.state))
     )

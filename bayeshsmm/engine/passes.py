@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from bayeshsmm.engine import shifted
+from bayeshsmm.engine.by_age import ROWS
 from bayeshsmm.engine.by_start import by_start
 from bayeshsmm.engine.hazards import PlainPass
 from bayeshsmm.engine.jit import composed
 from bayeshsmm.engine.layout import BY_ROW, BY_TIME, NO_STATES, Chain, Floats, Layout
+from bayeshsmm.engine.leaves import panels_size
 from bayeshsmm.engine.logs import MARGIN, NEVER
 from bayeshsmm.engine.panels import filter_in_panels, in_panels
 from bayeshsmm.engine.pruning import pruning_bounds
@@ -90,6 +92,10 @@ def _under_fixed_laws(
         by_start(log_emission, layout, tables, mode, out)
     score = pull_back(chain, tail_weights, layout, tables, out.counts, mode != NO_STATES)
     return Expectations(out.loglik, occupancy, score, route)
+
+
+def scratch_size(layout: Layout, under_shifts: bool) -> int:
+    return ROWS * len(layout.row) * len(layout.state) if under_shifts else panels_size(layout)
 
 
 def compiled_expectations(*example: Any) -> Any:

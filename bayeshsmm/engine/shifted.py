@@ -49,12 +49,12 @@ def expectations(
         out = Sums(
             route, np.zeros(count), np.zeros((len(log_emission), columns)), no_counts(tables)
         )
-        ages = new_ages(log_emission, chain.shift, layout, tables, _FOR_SCORE)
+        ages = new_ages(log_emission, chain.shift, layout, tables, _FOR_SCORE, scratch)
         if sweep(layout, tables, ages, out, counted, (0, count)):
             break
     on_shift, stays = ages.on_shift, ages.stays
     if route.max() == IN_LOGS:
-        ages = new_ages(log_emission, chain.shift, layout, tables, 0.0)
+        ages = new_ages(log_emission, chain.shift, layout, tables, 0.0, scratch)
         sweep(layout, tables, ages, out, counted, (0, count))
         on_shift, stays = np.add(on_shift, ages.on_shift), np.add(stays, ages.stays)
     (stay, transition, initial, position, _), by_law, _ = pull_back(
@@ -71,7 +71,7 @@ def compiled_expectations(*example: Any) -> Any:
     """`expectations` as a kernel, for arguments like these."""
     log_emission, chain, tail_weights, layout, mode, scratch, _ = example
     tables = build_tables(chain, tail_weights, layout)
-    making = log_emission, chain.shift, layout, tables, 0.0
+    making = log_emission, chain.shift, layout, tables, 0.0, scratch
     out = Sums(layout.ends, scratch, log_emission, no_counts(tables))
     calls = {
         build_tables: (chain, tail_weights, layout),
@@ -111,7 +111,7 @@ class Swept:
     ) -> None:
         self.layout, self.tables = layout, build_tables(chain, weights, layout)
         self._making = log_emission, chain.shift, layout, self.tables
-        self.ages = new_ages(*self._making, 0.0 if exact else _FOR_FILTER)
+        self.ages = new_ages(*self._making, 0.0 if exact else _FOR_FILTER, np.empty(0))
 
     def run(self, first: int, stop: int, mode: int = NO_STATES) -> Ages:
         """A range of the sequences."""
@@ -121,7 +121,7 @@ class Swept:
         out = Sums(route, np.zeros(count), occupancy, no_counts(self.tables))
         if sweep(self.layout, self.tables, ages, out, mode, (first, stop)):
             return ages
-        self.ages = new_ages(*self._making, 0.0)
+        self.ages = new_ages(*self._making, 0.0, np.empty(0))
         return self.run(first, stop, mode)
 
     def both_ways(self, n: int, rows: slice) -> tuple[Forward, Backward]:
@@ -246,7 +246,12 @@ def resumed(
     rows = np.maximum(np.arange(new - steps, new) + 1, 0).astype(np.int32)
     layout = layout._replace(ends=np.array([steps]), row=rows)
     ages = new_ages(
-        np.hstack([np.zeros((states, 1)), log_emission]).copy(), shift, layout, tables, 0.0
+        np.hstack([np.zeros((states, 1)), log_emission]).copy(),
+        shift,
+        layout,
+        tables,
+        0.0,
+        np.empty(0),
     )
     last = run_forward(layout, tables, ages, steps - new - bool(cells.size), cells)
     return forward_of(ages, layout.state, slice(steps - new, None)), last

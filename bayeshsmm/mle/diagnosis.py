@@ -79,8 +79,7 @@ def endless_states(likelihood: Likelihood, params: Params) -> tuple[Array, Array
     none = np.zeros(len(structure.states), bool)
     if structure.order > 1:
         return none, none
-    means = derive(structure, likelihood.chain_values(params), ["mean_sojourn"])["mean_sojourn"]
-    means = np.where(_own_estimated_stays(structure), means.min(0), 0.0)
+    means = np.where(_own_estimated_stays(structure), _mean_stays(likelihood, params).min(0), 0.0)
     long = means > len(sequences.values)
     # A stationary start knows that a state has been entered, and so bounds its stays.
     bounded = structure.start == engine.STATIONARY or structure.markov
@@ -102,6 +101,13 @@ def endless_states(likelihood: Likelihood, params: Params) -> tuple[Array, Array
     outlasting = (points > 0) & (means > points / entered) & (structure.start != engine.STATIONARY)
     endless = (long | outlasting) & ~np.isin(np.arange(len(none)), left)
     return long | endless, endless
+
+
+def _mean_stays(likelihood: Likelihood, params: Params) -> Array:
+    """[rows, S] at each row of covariates; under a hazard formula, roughly."""
+    values = likelihood.chain_values(params)
+    means = derive(likelihood.structure, values, ["mean_sojourn"])["mean_sojourn"]
+    return means.min(0) * np.exp(-values[HAZARD]) if HAZARD in values else means
 
 
 def _own_estimated_stays(structure: Structure) -> Array:
@@ -128,6 +134,8 @@ def runaway_coefficients(likelihood: Likelihood, params: Params) -> Params:
         coefficients, matrix = structure.coefficients(name), likelihood.binding.matrices[name]
         value = params[coefficients.name]
         saturated = _on_boundary(predictor, predictor.values(NUMPY, params, matrix))
+        if name == HAZARD:
+            saturated = np.abs(np.log(_mean_stays(likelihood, params))) > -np.log(_SATURATED)
         signs = np.zeros(value.shape)
         for entry in map(tuple, np.argwhere(saturated.any(0) & coefficients.free.any(-1))):
             free = coefficients.free[entry]
@@ -148,8 +156,6 @@ def _on_boundary(predictor: Predictor, values: Array) -> Array:
     if isinstance(constraint, Simplex):
         reference = (values * predictor.reference).sum(-1, keepdims=True)
         return np.minimum(values, reference) < _SATURATED
-    if predictor.name == HAZARD:
-        return values.max(0) - values > -1.5 * np.log(_SATURATED)
     if constraint.bounds[1] == 1:
         return np.minimum(values, 1 - values) < _SATURATED
     if constraint.at_infinity:

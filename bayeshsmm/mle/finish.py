@@ -4,7 +4,7 @@ import numpy as np
 
 from bayeshsmm.basics import Array, Params
 from bayeshsmm.families import Count
-from bayeshsmm.mle.calculus import maximise
+from bayeshsmm.mle.calculus import Ascent, maximise
 from bayeshsmm.mle.coordinates import Coordinates
 from bayeshsmm.mle.objective import Objective, Value
 from bayeshsmm.mle.progress import Report
@@ -12,6 +12,8 @@ from bayeshsmm.mle.run import CollapseCheck, Run
 
 _ITERATIONS_PER_ROUND = 150
 _MOST_ESCAPES = 5
+#: A run to this tolerance only ranks a start, and needs no second round to confirm its end.
+_ROUGH = 1e-2
 
 
 class _Finish:
@@ -39,8 +41,8 @@ class _Finish:
         if self.report:
             self.report(self.value.loglik)
 
-    def round(self, coordinates: Coordinates, start: Array) -> float:
-        """Run L-BFGS within the coordinates' reach. Returns the largest slope at the start."""
+    def round(self, coordinates: Coordinates, start: Array) -> Ascent:
+        """Run L-BFGS within the coordinates' reach."""
 
         def at(steps: Array) -> tuple[float, Array]:
             params = coordinates.params(steps)
@@ -59,7 +61,7 @@ class _Finish:
             reach=coordinates.reach,
             tries=12,
             callback=self.record,
-        ).first_slope
+        )
 
     def escape(self, coordinates: Coordinates) -> Array | None:
         """A start off the boundary, if the likelihood rises away from it. The slope there is 0."""
@@ -119,10 +121,14 @@ def _finished(objective: Objective, run: Run, max_iter: int, tol: float, report:
             break
         coordinates, before, escaping = state.coordinates(), state.value.loglik, start is not None
         start = np.zeros(coordinates.size) if start is None else start
-        slope = state.round(coordinates, start) if coordinates.size else 0.0
+        ascent = (
+            state.round(coordinates, start) if coordinates.size else Ascent(start, [], 0.0, 0.0)
+        )
         start = None
         if state.search_whole_numbers():
             state.record()
+        if tol >= _ROUGH and ascent.last_slope < np.sqrt(tol) / 3:
+            break
         if state.value.loglik > before + state.tol:
             continue
         coordinates = state.coordinates()
@@ -130,7 +136,7 @@ def _finished(objective: Objective, run: Run, max_iter: int, tol: float, report:
             start, escapes = state.escape(coordinates), escapes + 1
         if start is None:
             state.settle(coordinates)
-            run.converged = escaping or slope < 0.01 + 100 * np.sqrt(state.tol)
+            run.converged = escaping or ascent.first_slope < 0.01 + 100 * np.sqrt(state.tol)
             break
     if run.iterations:
         run.trace[-1] = state.value.loglik

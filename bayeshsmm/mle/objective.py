@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeshsmm.basics import Params, one_draw
+from bayeshsmm.basics import Array, Params, one_draw
 from bayeshsmm.engine import TableTooLong
 from bayeshsmm.families import Simplex
 from bayeshsmm.mle.diagnosis import cycle_of
@@ -19,6 +19,7 @@ from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Evaluation, Likelihood
 from bayeshsmm.models.predictor import HAZARD
+from bayeshsmm.models.structure import Structure
 
 # Shards depend on the data alone, so that sums round alike on any number of workers.
 _POINTS_PER_SHARD, _MOST_SHARDS = 25_000, 64
@@ -47,17 +48,30 @@ def exposure(
         stays = stay.by_law(found.stays.sum(0, keepdims=True)[:, stay.windows])
         counts |= dict.fromkeys(stay.names.values(), stays.reshape(stay.used.shape))
     counts[HAZARD] = np.bincount(structure.stays.state, found.stays.sum(0))
-    parts = structure.emission_parts
-    for part, points in zip(parts, likelihood.binding.points, strict=True):
-        occupancy = points.weighted(evaluation.occupancy).sum(1)
+    return _shaped(
+        structure, counts | _emission_counts(likelihood, evaluation.occupancy, params, score)
+    )
+
+
+def _emission_counts(
+    likelihood: Likelihood, weights: Array, params: Params, score: Params
+) -> Params:
+    structure, counts = likelihood.structure, {}
+    for part, points in zip(structure.emission_parts, likelihood.binding.points, strict=True):
+        occupancy = points.weighted(weights).sum(1)
         for name in part.names.values():
             counted = name in score and isinstance(structure.natural[name].constraint, Simplex)
             counts[name] = np.abs(score[name].sum(-1)) if counted else occupancy
         for name, shares in part.component_shares(params).items():
             counts[name] = occupancy[:, None] * shares
+    return counts
+
+
+def _shaped(structure: Structure, counts: Params) -> Params:
+    found = {name: counts.get(name, np.ones(())) for name in structure.natural}
     return {
-        name: counts[name].reshape(counts[name].shape + (1,) * (len(p.shape) - counts[name].ndim))
-        for name, p in structure.natural.items()
+        name: x.reshape(x.shape + (1,) * (len(structure.natural[name].shape) - x.ndim))
+        for name, x in found.items()
     }
 
 
@@ -154,3 +168,20 @@ class Objective:
         return bool(np.isfinite(loglik)) and math.isclose(
             self.likelihood.per_sequence(params).sum(), loglik, rel_tol=1e-13, abs_tol=1e-8
         )
+
+
+class WeightedEmissions(Objective):
+    """The log density of the observations, where each step has `weights` [S, T] in the states."""
+
+    def __init__(self, likelihood: Likelihood, weights: Array) -> None:
+        super().__init__(likelihood)
+        row, size = likelihood.binding.layout.row, len(likelihood.binding.points[0].x)
+        self._weights = np.array([np.bincount(row, each, size) for each in weights])
+
+    def __call__(self, params: Params) -> Value:
+        likelihood, weights = self.likelihood, self._weights
+        table = np.nan_to_num(likelihood.log_emission(params), nan=-np.inf, neginf=-1e6)
+        score = likelihood.emission_score(params, weights)
+        counts = _shaped(self.structure, _emission_counts(likelihood, weights, params, score))
+        score = {name: score.get(name, 0 * value) for name, value in params.items()}
+        return Value(float(np.vdot(weights, table)), score, counts)

@@ -1,24 +1,26 @@
 """The search for the maximum: short runs from many starts, then the best of them to the end."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayeshsmm.basics import Params
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.mle.coordinates import Coordinates
 from bayeshsmm.mle.diagnosis import unused_states
 from bayeshsmm.mle.em import expectation_maximisation
 from bayeshsmm.mle.excerpt import LONG, excerpt_of
 from bayeshsmm.mle.finish import finished
-from bayeshsmm.mle.objective import Objective, is_worth_sharding
+from bayeshsmm.mle.objective import Objective, WeightedEmissions, is_worth_sharding
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.mle.progress import Progress, Report
+from bayeshsmm.mle.rough_values import chain_start
 from bayeshsmm.mle.run import Run, best_of
 from bayeshsmm.mle.starts import Lead, data_driven_start
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
-from bayeshsmm.models.covariates import without_formulas
+from bayeshsmm.models.covariates import under_geometric_laws, without_formulas
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of, values_of
 
@@ -62,6 +64,14 @@ class Search:
             )
             self.most_ages += 8 * int(means[np.isfinite(means)].max(initial=0))
 
+    @cached_property
+    def _terms(self) -> Array | None:
+        """[T, K] those of the formulas on the emissions, if there are any."""
+        structure, binding = self.likelihood.structure, self.likelihood.binding
+        names = structure.predictors.keys() & structure.of("emission")
+        columns = [binding.matrices[name][binding.layout.row] for name in sorted(names)]
+        return np.column_stack([np.ones(len(binding.layout.row)), *columns]) if names else None
+
     def _fresh(self) -> Likelihood:
         return self.likelihood.copy(most_ages=self.most_ages)
 
@@ -79,16 +89,26 @@ class Search:
             whole = self.settings.plain_em or not self.sharded
             return self._from(given, report) if whole else Run(self._inside(given))
         rng = np.random.default_rng(seed)
-        if self.model.formulas and lead is not None and number % 2:
+        # With formulas on the emissions alone, labels are a better way to vary their effects.
+        scattered = (
+            number % (2 if self.likelihood.structure.designs_of(emissions=False) else 4) == 1
+        )
+        if self.model.formulas and lead is not None and scattered:
             return self._with_other_effects(Run(lead.params), rng, report)
         likelihood = self.plain_likelihood.copy(most_ages=self.most_ages)
-        start = data_driven_start(likelihood, dict(self.plain.params), number, rng, lead)
+        start, weights = data_driven_start(
+            likelihood, dict(self.plain.params), number, rng, lead, self._terms
+        )
         if not self.model.formulas:
             return self._from(start, report)
+        if weights is not None and number % 6 and not scattered:
+            run = Run(self._with_coefficients(self._inside(start), number))
+            run = finished(WeightedEmissions(self._fresh(), weights), run, max_iter=6, tol=0.1)
+            return self._with_other_effects(Run(run.params), None, report)
         # Without the formulas, starts that run on for long all reach one point.
         run = self._by_em(self._inside(start), (_SHORT_EM, 1, 4)[number % 3], report)
         run = Run(self._with_coefficients(run.params, number), collapsed=run.collapsed)
-        return self._with_other_effects(run, rng if number % 2 else None, report)
+        return self._with_other_effects(run, rng if scattered else None, report)
 
     def _from(self, params: Params, report: Report) -> Run:
         settings, params = self.settings, self._inside(params)
@@ -194,6 +214,7 @@ class Search:
         if not runs and (found := self._from_an_excerpt(seed, progress)):
             return found
         runs = runs + self.runs(range(len(runs), _WAVE), seed, progress)
+        runs += self._from_geometric_stays(seed, progress)
         idle, patience = 0, self._patience(runs)
         while idle < patience * (1 + _crowded(runs)) and len(runs) < _WAVE * _MOST_WAVES:
             best = best_of(runs)
@@ -202,6 +223,32 @@ class Search:
             runs += self.runs(range(len(runs), len(runs) + _WAVE), seed, progress, best.params)
             idle = 0 if best_of(runs).loglik > best.loglik + _SAME else idle + 1
         return runs
+
+    def _from_geometric_stays(self, seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
+        """Under a hazard formula, a run from the maximum with geometric stays. Without the
+        covariates, the laws take on shapes that stand in for them, and then keep those."""
+        structure = self.likelihood.structure
+        if not structure.shifted or all(part.family.memoryless for part in structure.stays.parts):
+            return []
+        rough, nested = (
+            replace(self.settings, tol=max(self.settings.tol, _SAME)),
+            under_geometric_laws(self.model),
+        )
+        found = best_of(Search(nested, self.likelihood.sample, rough).waves([], seed, progress))
+        if not found.usable:
+            return []
+        means = np.nan_to_num(1 / found.params["sojourn_p"], nan=2.0).clip(
+            1, self.likelihood.binding.longest
+        )
+        plain, count = structure_of(self.plain), len(structure.states)
+        laws = chain_start(
+            plain, dict(self.plain.params), means, np.zeros((count, count)), 1, np.ones(count)
+        )
+        params = self._with_coefficients(
+            {k: p.default() for k, p in plain.parameters.items()} | laws, 1
+        )
+        params |= {k: v for k, v in found.params.items() if k in params and k != "sojourn_p"}
+        return [self.finish(Run(self._inside(params)), progress.show)]
 
     def _from_an_excerpt(self, seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
         """On long data, the maxima of an excerpt, taken on to those of the whole while they may
@@ -240,7 +287,9 @@ class Search:
         if given or states == 1 or states * len(self.likelihood.binding.layout.row) > _CHEAP:
             return int(not agreed)
         # Starts can agree on a wrong use of many states, of a formula, or of states that overlap.
-        doubt = states - 2 + bool(self.model.formulas) + (not agreed) + 2 * self._overlap(runs)
+        varies = bool(self.likelihood.structure.designs_of(emissions=False))
+        varies |= bool(self.model.formulas) and sum(run.loglik > top - 0.1 for run in runs) < 9
+        doubt = states - 2 + varies + (not agreed) + 2 * self._overlap(runs)
         return min(doubt, _MOST_PATIENCE)
 
     def _overlap(self, runs: list[Run]) -> bool:

@@ -11,11 +11,16 @@ _MOST_CLUSTERED, _MOST_FEATURES = 2000, 40
 
 
 def features_of(
-    structure: Structure, points: list[Points], level: bool, spread: bool
+    structure: Structure,
+    points: list[Points],
+    level: bool,
+    spread: bool,
+    terms: Array | None = None,
 ) -> tuple[Array, Array]:
     """[times, F] standardised features, 0 where missing, and whether anything is seen.
 
-    They tell states apart by the `level` of the observations, their `spread` or both.
+    They tell states apart by the `level` of the observations, their `spread` or both. Given
+    `terms` [times, K], they do so for what a regression on those leaves.
     """
     assert structure.emissions is not None
     columns, any_seen = [], np.zeros(len(points[0].x), bool)
@@ -23,6 +28,8 @@ def features_of(
         seen = np.ones(len(x), bool) if seen is None else seen
         any_seen |= seen
         for column in part.family.features(x).T[:_MOST_FEATURES] if seen.any() else []:
+            if terms is not None:
+                column = column - terms @ np.linalg.lstsq(terms[seen], column[seen])[0]
             # Outliers are pulled in, or one would be given a cluster of its own.
             values = column[seen][:: seen.sum() // 4000 + 1]
             low, centre, high = np.quantile(values, [0.01, 0.5, 0.99])
@@ -128,3 +135,9 @@ def quiet_steps(features: Array, seen: Array) -> Array:
             best, reach = surprise.max(), radius[inner[surprise.argmax()] - 1]
             quiet = seen & (np.abs(features - centre).max(1) <= reach)
     return quiet
+
+
+def random_stays(size: int, count: int, rng: np.random.Generator) -> Array:
+    """Labels that know nothing of the data, for regimes that differ only in their slopes."""
+    run = np.cumsum(rng.random(size) < np.exp(-rng.uniform(0.5, np.log(max(size / count / 3, 3)))))
+    return rng.integers(count, size=run[-1] + 1)[run]

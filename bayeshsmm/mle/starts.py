@@ -5,7 +5,7 @@ they weight the emissions, and their runs give the stays and jumps. Each start h
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -27,10 +27,10 @@ from bayeshsmm.mle.segmentation import (
     merged,
     moving_mean,
     quiet_steps,
+    random_stays,
     window,
     without_brief_visits,
 )
-from bayeshsmm.models.emissions import Points
 from bayeshsmm.models.likelihood import Likelihood
 
 _MOST_POINTS, _STRETCHES = 120_000, 6
@@ -75,7 +75,12 @@ class _Start:
     """One start of a hidden model: rough labels for the time steps, and values from those."""
 
     def __init__(
-        self, likelihood: Likelihood, given: Params, number: int, rng: np.random.Generator
+        self,
+        likelihood: Likelihood,
+        given: Params,
+        number: int,
+        rng: np.random.Generator,
+        terms: Array | None,
     ) -> None:
         self.likelihood, self.given, self.number, self.rng = likelihood, given, number, rng
         self.structure, self.count = likelihood.structure, len(likelihood.structure.states)
@@ -85,10 +90,15 @@ class _Start:
         ]
         # Some doubt keeps probabilities off 0, and gives a state with no cluster a law of its own.
         self.width, self.doubt = 1, 1e-3 * (number > 0) + 1e-9
+        self.terms = None if terms is None else terms[self.times]
+        #: [S, times] the weights from which the emissions' values came.
+        self.weights: Array | None = None
 
-    def _features(self, points: list[Points], choice: int) -> tuple[Array, Array]:
+    def _features(self, rows: Any, choice: int) -> tuple[Array, Array]:
+        points = [each.at(rows) for each in self.points]
         level, spread = [(True, False), (True, True), (True, False), (False, True)][choice % 4]
-        return features_of(self.structure, points, level, spread)
+        terms = None if self.terms is None or self.rng.random() < 0.25 else self.terms[rows]
+        return features_of(self.structure, points, level, spread, terms)
 
     def _states_of_clusters(self, labels: Array) -> Array:
         """Which state each cluster is to be, where the states are not interchangeable."""
@@ -132,7 +142,7 @@ class _Start:
     def clustered(self) -> Array:
         """Clusters of a moving average, or in a chain that cannot go back, equal stretches."""
         number, sequences = self.number, self.likelihood.sample.sequences
-        features, seen = self._features(self.points, number)
+        features, seen = self._features(slice(None), number)
         self.width = window(number, len(self.times), self.count, self.rng)
         smoothed = moving_mean(features, seen, self.width) if self.width > 1 else features
         labels = clusters(smoothed, self.count, number % 5 == 3, self.rng).astype(np.intp)
@@ -158,6 +168,8 @@ class _Start:
         return np.where(quiet, state, np.where(labels == state, (state + 1) % self.count, labels))
 
     def afresh(self, lead: Lead | None = None) -> Params:
+        if self.terms is not None and self.number % 6 == 2:
+            return self.values(random_stays(len(self.times), self.count, self.rng))
         return self.values(self.with_a_quiet_state() if self.number % 6 == 4 else self.clustered())
 
     def without_brief_visits(self, lead: Lead) -> Params:
@@ -169,9 +181,7 @@ class _Start:
         labels, freed = merged(lead.path, lead.loss, self.rng)
         present = np.unique(labels)
         inside = np.flatnonzero(labels == present[self.number % len(present)])
-        features = self._features(
-            [each.at(inside) for each in self.points], int(self.rng.integers(4))
-        )[0]
+        features = self._features(inside, int(self.rng.integers(4)))[0]
         labels[half_of(inside, features, self.rng)] = freed
         return self.values(labels)
 
@@ -198,13 +208,13 @@ class _Start:
         scattered = np.where(
             members.sum(1, keepdims=True) > 3, 1.0, 100 * rng.random(members.shape) ** 4
         )
-        params = emission_start(
-            likelihood, self.given, self.times, members + doubt / count * scattered
-        )
+        self.weights = members + doubt / count * scattered
+        params = emission_start(likelihood, self.given, self.times, self.weights)
         seen = likelihood.sample.observed[self.times]
         stays, jumps, _ = mean_runs(labels[seen] if seen.any() else labels, count)
         stays = np.maximum(stays, self.width) * (rng.lognormal(0.3, 0.4) if self.number else 1.0)
-        if not self.structure.markov and self.number and rng.random() < _THROUGH_MARKOV:
+        plain = self.terms is None and not self.structure.markov
+        if plain and self.number and rng.random() < _THROUGH_MARKOV:
             params, stays, jumps = under_geometric_stays(likelihood, params, stays, jumps)
         stays = np.minimum(np.where(self.structure.can_end, stays, 2.0), likelihood.binding.longest)
         return params | chain_start(self.structure, self.given, stays, jumps, 1)
@@ -221,17 +231,29 @@ _FROM_A_LEAD: list[tuple[float, Callable[..., Params | None]]] = [
 
 @quietly
 def data_driven_start(
-    likelihood: Likelihood, given: Params, number: int, rng: np.random.Generator, lead: Lead | None
-) -> Params:
+    likelihood: Likelihood,
+    given: Params,
+    number: int,
+    rng: np.random.Generator,
+    lead: Lead | None,
+    terms: Array | None = None,
+) -> tuple[Params, Array | None]:
     """The `number`-th start of a model without formulas. Only the first takes the given values.
 
     Given a `lead`, most starts change its path in a way by which a local maximum is often wrong.
+    Given the `terms` [T, K] that the emissions are to have, it also returns the weights [S, T] of
+    the time steps in the states, by which to fit their coefficients.
     """
     kept = given if number == 0 else {}
     if likelihood.structure.emissions is None:
-        return observed_start(likelihood, given, number, rng) | kept
-    start = _Start(likelihood, given, number, rng)
+        return observed_start(likelihood, given, number, rng) | kept, None
+    start, values = _Start(likelihood, given, number, rng, terms), None
     for chance, strategy in _FROM_A_LEAD if lead and start.count > 1 else []:
         if rng.random() < chance and (values := strategy(start, lead)):
-            return values | kept
-    return start.afresh() | kept
+            break
+    values = (values or start.afresh()) | kept
+    if terms is None or start.weights is None:
+        return values, None
+    weights = np.zeros((start.count, len(terms)))
+    weights[:, start.times] = start.weights
+    return values, weights

@@ -10,7 +10,7 @@ from bayeshsmm.basics import Params, xr
 from bayeshsmm.data.covariates import as_table, select_variables
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families.namespace import NUMPY
-from bayeshsmm.families.sojourn import Nonparametric
+from bayeshsmm.families.sojourn import Geometric, Nonparametric
 from bayeshsmm.models.arguments import without
 from bayeshsmm.models.binding import design_matrices
 from bayeshsmm.models.derived import by_pair, derive, derived_parameters
@@ -145,3 +145,16 @@ def without_formulas(model: Model, **changes: Any) -> Any:
     plain = kind(**model._arguments | named | {"formulas": None} | changes)
     kept = structure_of(plain).parameters.keys() - gone
     return holding(plain, plain._params | {k: v for k, v in model._params.items() if k in kept})
+
+
+def under_geometric_laws(model: Model) -> Any:
+    """The model with a geometric law for each state's stays, and all else as it was built."""
+    structure = structure_of(model)
+    own = {
+        *structure.stays.names(),
+        *(k for k, v in structure.of_formulas.items() if v in structure.stays.names()),
+    }
+    named = without(model._arguments, lambda text: structure.named_by(text) in own)
+    kind: Any = type(model)
+    other = kind(**model._arguments | named | {"sojourn": Geometric()})
+    return other.with_params(**{k: v for k, v in model._params.items() if k not in own})

@@ -138,20 +138,28 @@ class Likelihood(TableSource):
         For a simplex it is the gradient in the logs of the entries, not yet held to sum to 1.
         """
         structure, gradient = self.structure, evaluation.score.gradient
-        names = {(p.base or p).name for p in structure.parameters.values() if p.free.any()}
-        values = self.chain_values(params)
+        names, values = self._estimated, self.chain_values(params)
         found = {"transition": gradient.log_transition, "initial": gradient.log_initial}
         found = {k: v for k, v in (found | {HAZARD: gradient.shift}).items() if k in names}
         found |= structure.stays.score(values, evaluation.grid, gradient, names)
         scores = self._collected(found, values, slice(None))
-        if structure.emissions:
-            for rows, values, points in self._chunks(params):
-                found = structure.emissions.score(
-                    values, points, evaluation.occupancy[:, rows], names
-                )
-                for name, score in self._collected(found, values, rows).items():
-                    scores[name] = scores.get(name, 0.0) + score
+        return scores | self.emission_score(params, evaluation.occupancy)
+
+    @quietly
+    def emission_score(self, params: Params, occupancy: Array) -> Params:
+        """`score` for the emissions, given the weight [S, U] of each point in each state."""
+        emissions, scores = self.structure.emissions, dict[str, Any]()
+        for rows, values, points in self._chunks(params) if emissions else ():
+            assert emissions is not None
+            found = emissions.score(values, points, occupancy[:, rows], self._estimated)
+            for name, score in self._collected(found, values, rows).items():
+                scores[name] = scores.get(name, 0.0) + score
         return scores
+
+    @cached_property
+    def _estimated(self) -> set[str]:
+        """The natural parameters that have free entries or coefficients."""
+        return {(p.base or p).name for p in self.structure.parameters.values() if p.free.any()}
 
     def _collected(self, found: Params, values: Params, rows: slice) -> Params:
         """Sum scores over their leading axis, through the design matrix where there is one."""

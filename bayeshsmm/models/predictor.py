@@ -185,8 +185,8 @@ class Predictor:
     def values(self, xp: Namespace, params: Params, matrix: Array) -> Array:
         """The parameter, [rows, ...], at each row of its `matrix`."""
         coefficients = params[coefficients_of(self.name)]
-        linked = xp.tensordot(matrix, coefficients, axes=[[1], [len(self.base.shape)]])
-        return self.from_link(xp, linked)
+        linked = coefficients.reshape((-1, len(self.terms))) @ matrix.T
+        return self.from_link(xp, linked.T.reshape((matrix.shape[0], *self.base.shape)))
 
     def values_by_row(self, params: Params, matrix: Array) -> Array:
         """`values`, where each row has coefficients of its own, along a leading axis."""
@@ -204,7 +204,11 @@ class Predictor:
                 on_link, values = on_link * self.base.free, values * self.base.free
                 values = np.nan_to_num(values / values.sum(-1, keepdims=True))
             on_link = on_link - values * on_link.sum(-1, keepdims=True)
-        return {coefficients_of(self.name): np.tensordot(on_link, matrix, (0, 0))}
+        return {
+            coefficients_of(self.name): (on_link.reshape(len(matrix), -1).T @ matrix).reshape(
+                self.uses.shape
+            )
+        }
 
     def from_link(self, xp: Namespace, linked: Array) -> Array:
         """Values from the link scale, with structural zeros and fixed entries in place."""

@@ -98,7 +98,8 @@ class TableSource(ABC):
 
     def _sweep(self, params: Params, mode: int) -> tuple[Any, Arguments, engine.Grid]:
         if not len(self._scratch):
-            self._scratch = np.empty(engine.scratch_size(self.binding.layout))
+            shifted = HAZARD in self.binding.matrices
+            self._scratch = np.empty(engine.scratch_size(self.binding.layout, shifted))
         run = partial(engine.expectations, mode=mode, scratch=self._scratch)
         return self._settled(params, run, lambda result, *_: result.score.in_tail > EXACT, True)
 

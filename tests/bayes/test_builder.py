@@ -4,15 +4,16 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from pytensor.compile.mode import Mode
 from scipy import stats
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
 from bayeshsmm.bayes.builder import build, read
 from bayeshsmm.bayes.graph.density import Density, flattened, unconstraining
-from bayeshsmm.bayes.graph.tensors import exchangeable
+from bayeshsmm.bayes.graph.tensors import constant, exchangeable
 from bayeshsmm.models.model import read_data, structure_of, values_of
-from tests.zoo import JUMPS, MODELS, STEPS, THREE_LEVELS, simulated
+from tests.zoo import JUMPS, MODELS, STEPS, THREE_LEVELS, VARYING, covariates, simulated
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -220,3 +221,28 @@ def test_given_priors_and_the_states_that_they_treat_alike(model, priors, classe
 def test_bad_priors_are_named(priors, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bh.build_model(THREE, simulated(THREE, 20), priors=priors)
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_a_model_with_covariates_has_its_likelihood_and_gradient(name):
+    model, more = VARYING[name], {"covariates": covariates([150, 20])}
+    data = simulated(model, [150, 20], **more)
+    model, sample = read_data(model, data, **more)
+    built = build(model, sample, {}, dict(model.params), constant, 1e-9)
+    point = unconstraining(built.model)(built.start(dict(model.params)))
+    logp = built.model.observedlogp
+    density = Density(built.model, logp, [x.shape for x in point], Mode("py", "fast_compile"))
+    flat, values = (
+        flattened(point),
+        density.batched([prior.value for prior in built.priors.values()]),
+    )
+
+    def loglik(at):
+        found = dict(zip(built.priors, values(at[None]), strict=True))
+        return model.with_params(**{k: v[0] for k, v in found.items()}).loglik(sample)
+
+    value, gradient = density(flat)
+    assert value == pytest.approx(loglik(flat), abs=1e-7)
+    steps = 1e-5 * np.eye(len(flat))
+    differences = [(loglik(flat + step) - loglik(flat - step)) / 2e-5 for step in steps]
+    np.testing.assert_allclose(gradient, differences, rtol=1e-5, atol=1e-5)

@@ -61,6 +61,16 @@ def covariates(quick):
         yield f"Gradient with {name}, T={points:,}", "no covariates", ours, plain, 1 / 6
 
 
+def hazards(quick):
+    slopes = [[0.4], [0.1], [-0.3]]
+    model = MODEL.replace(formulas={"hazard": "~ x"}).with_params(hazard_coef=slopes)
+    for points in (5000,) if quick else (5000, 50_000, 500_000):
+        table = pd.DataFrame({"x": np.random.default_rng(1).normal(size=points)})
+        y = model.simulate(points, 1, covariates=table)[0]
+        ours, plain = gradient_time(model, y, covariates=table), gradient_time(MODEL, y)
+        yield f"Gradient with a hazard covariate, T={points:,}", "no covariates", ours, plain, 1 / 6
+
+
 def observed_chain(quick):
     chain = bh.SemiMarkovChain(sojourn=MODEL.sojourn, transition=MODEL.transition)
     short, long = (chain.simulate(n, 1) for n in (10_000, 100_000 if quick else 1_000_000))
@@ -78,5 +88,5 @@ def observed_chain(quick):
 
 
 def rows(quick):
-    for benchmark in (covariates, observed_chain, two_cores):
+    for benchmark in (covariates, hazards, observed_chain, two_cores):
         yield from benchmark(quick)

@@ -111,7 +111,7 @@ def test_enumeration_of_paths(seed, hard):
 @given(seeds, st.booleans())
 def test_gradient_matches_finite_differences(seed, hard):
     log_emission, chain, weights, layout = random_case(seed, hard=hard).arguments()
-    scratch = np.full(engine.scratch_size(layout), np.nan)
+    scratch = np.full(engine.scratch_size(layout, False), np.nan)
     expected = engine.expectations(log_emission, chain, weights, layout, engine.BY_ROW, scratch)
     if expected.loglik[0] == -np.inf:
         assert not expected.occupancy.any()

@@ -6,9 +6,10 @@ import pytest
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
+from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.models.derived import with_derived
-from bayeshsmm.models.model import structure_of
-from tests.zoo import JUMPS
+from bayeshsmm.models.model import read_data, structure_of, takes_covariates
+from tests.zoo import JUMPS, MODELS, VARYING, covariates, simulated
 
 SHORT, PEAKED, LONG = [0.45, 0.35, 0.2], [0.2, 0.55, 0.25], [0.2, 0.25, 0.55]
 SETTINGS = {
@@ -30,7 +31,7 @@ def errors_and_hits(model, names, length, replications, **more):
     """Per replication and entry: the error, and whether the 95% interval holds the truth."""
     errors, hits = [], []
     for seed in range(replications):
-        fit = bh.fit_mle(model, model.simulate(length, seed, **more)[0], progressbar=False, **more)
+        fit = bh.fit_mle(model, simulated(model, length, seed, **more), progressbar=False, **more)
         described = fit.at_maximum.described
         values = with_derived(
             structure_of(fit.model), {k: v[None] for k, v in model.params.items()}
@@ -39,6 +40,10 @@ def errors_and_hits(model, names, length, replications, **more):
         table = fit.summary().loc[
             [label for name in names for label in described[name].free_labels]
         ]
+        circular = np.concatenate(
+            [[described[k].circular] * described[k].free.sum() for k in names]
+        )
+        truth = np.where(circular, table.mle + wrapped(truth - table.mle), truth)
         errors.append(table.mle - truth)
         hits.append((table.mle_lower <= truth) & (truth <= table.mle_upper))
     return pd.DataFrame(errors), pd.DataFrame(hits)
@@ -96,3 +101,20 @@ def test_intervals_for_coefficients_cover():
     )
     print(coverage.agg(["mean", "min", "max"]).round(3))
     assert coverage.mean().between(0.92, 0.98).all()
+
+
+NEW_LAWS = ("LogNormal", "Weibull", "Beta", "WrappedCauchy", "ZeroInflated", "ZeroInflated-counts")
+RICHER = VARYING | {name: MODELS[f"HSMM-emission-{name}"] for name in NEW_LAWS}
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("name", RICHER)
+def test_intervals_cover_under_formulas_sharing_and_compound_laws(name):
+    more = {"covariates": covariates(2000)} if takes_covariates(RICHER[name]) else {}
+    model = read_data(RICHER[name], simulated(RICHER[name], 2000, **more), **more)[0]
+    coverage = errors_and_hits(model, list(model.params), 2000, 300, **more)[1].mean()
+    print(
+        f"\n{name}: {len(coverage)} entries", coverage.agg(["mean", "min", "max"]).round(3).tolist()
+    )
+    assert 0.93 <= coverage.mean() <= 0.97
+    assert coverage.min() >= 0.87

@@ -206,9 +206,9 @@ class Mixture(_Compound):
     def _each(self, params: Params) -> list[Params]:
         """The family's parameters in each component."""
         axes: Any = {
-            k: [slice(None)] * len(each.dims) for k, each in self.family.parameters.items()
+            k: (slice(None),) * len(each.dims) for k, each in self.family.parameters.items()
         }
-        own = self._own(params)
+        own: dict[str, Any] = self._own(params)
         return [
             {k: v[(..., c, *axes[k])] if k in axes else v for k, v in own.items()}
             for c in range(len(self.components))

@@ -54,6 +54,7 @@ def plot_emissions(
             continue
         apart = _has_a_mass_at_zero(part, values)
         grid = _draw_histogram(ax, part.family, values[~np.isnan(values)], symbols, apart)
+        highest = ax.dataLim.y1
         for k, (method, result) in enumerate(methods.items()):
             laws = _weighted_laws(result, sample, part, column, grid, weights[method])
             x, style = grid, {"linestyle": canvas.LINES[method]}
@@ -61,6 +62,7 @@ def plot_emissions(
                 x, style = grid + 0.2 * (k - (len(methods) - 1) / 2), canvas.point_style(method)
             for law, colour in zip([*laws, laws.sum(0)], colours, strict=True):
                 ax.plot(x, law, color=colour, **style)
+        ax.set_ylim(0, min(ax.get_ylim()[1], 2 * highest))  # a density may have a pole
     keys = [(Patch(color="0.87"), "data"), *canvas.state_keys(structure.states)]
     only_symbols = all(symbols is not None for _, _, symbols in columns)
     sums = (canvas.point_keys if only_symbols else canvas.method_keys)(methods)
