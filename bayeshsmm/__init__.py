@@ -49,6 +49,7 @@ _LAZY: dict[str, str] = {
     "plot_emissions": "report.plots.emissions",
     "plot_estimates": "report.plots.estimates",
     "plot_forecast": "report.plots.outlook",
+    "plot_individuals": "report.plots.individuals",
     "plot_kernel": "report.plots.laws",
     "plot_reliability": "report.plots.laws",
     "plot_residuals": "report.plots.checks",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Built:
         """The values of the random variables near given values of the parameters."""
         found: Params = {}
         for name, prior in self.priors.items():
-            others = [self.structure.siblings(name, params)] if prior.relative else []
+            others = [prior.others(params)] if prior.others else []
             found |= prior.start(params[name], *others)
         return {variable.name: found[variable.name] for variable in self.model.free_RVs}
 
@@ -119,12 +120,17 @@ def build(
 ) -> Built:
     """`best` is the maximum of the likelihood, if it has one."""
     structure, invariances, columns = structure_of(model), [], column_labels(structure_of(model))
-    believed, centring = defaults.beliefs(defaults.Evidence(Likelihood(structure, sample), best))
+    evidence = defaults.Evidence(Likelihood(structure, sample), best)
+    believed, centring = defaults.beliefs(evidence)
+    check_names(structure, priors)
     entered: dict[str, variables.Prior] = {}
     coords = {stored(dim): labels for dim, labels in (structure.coords | columns).items()}
     with pm.Model(coords=coords, model=None) as built:
         built.add_coord("time", time, length=len(sample.sequences.values))
-        for name in sorted(structure.parameters, key=lambda k: believed[k].relative is not None):
+        for name in sorted(
+            structure.parameters,
+            key=lambda k: bool(believed[k].relative) or k in structure.penalties,
+        ):
             parameter, belief = _as_stored(structure.parameters[name]), believed[name]
             held = np.where(
                 parameter.free, parameter.default(), model.params.get(name, parameter.default())
@@ -139,8 +145,12 @@ def build(
                     parameter, held, belief, centring[name], wrap
                 )
             elif belief.relative:
-                others = structure.siblings(name, {k: prior.value for k, prior in entered.items()})
-                entered[name] = variables.relative(parameter, held, belief, others, wrap)
+                tensors = {k: prior.value for k, prior in entered.items()}
+                siblings = partial(structure.siblings, name)
+                entered[name] = variables.relative(parameter, held, belief, siblings, tensors, wrap)
+            elif penalty := structure.penalties.get(name):
+                known = entered[penalty.sd.name].value, belief, evidence.on_penalised[name]
+                entered[name] = variables.penalised(parameter, held, penalty, *known, wrap)
             else:
                 entered[name] = _default(parameter, held, belief, wrap)
         entered = {name: entered[name] for name in structure.parameters}

@@ -16,7 +16,7 @@ from bayeshsmm.families.constraints import Real
 from bayeshsmm.mle import MLEFit, verdict
 from bayeshsmm.mle.calculus import around, maximum_near, scales_at
 from bayeshsmm.mle.estimates import Entries, Estimates
-from bayeshsmm.mle.information import Curvature, check_count
+from bayeshsmm.mle.information import Curvature, Errors, check_count
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run, columns_of
 from bayeshsmm.models.parameter import Parameter
@@ -148,8 +148,7 @@ class GraphEstimates(Estimates):
             for name, x in self.values.items()
         }
         self.curvature = Curvature(
-            around(likelihood, point, scales),
-            len(point),
+            Errors.of(around(likelihood, point, scales), len(point)),
             lambda steps: values_at(steps * scales),
             self.described,
             tuple(names[: len(model.free_RVs)]),

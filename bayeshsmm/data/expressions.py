@@ -92,6 +92,27 @@ class Expression:
             raise ValueError(f"Cannot read {text!r} in the formula: {error.msg}.") from None
         self.evaluate: Step = self._build(tree.body)
 
+    @classmethod
+    def arguments_of(cls, call: str, names: tuple[str, ...]) -> dict[str, "Expression"]:
+        """The arguments of a call such as ``s(x, k=5)``, by name."""
+        reader = cls("0")
+        try:
+            node = ast.parse(
+                _STRING_OR_BACKTICKED.sub(reader._alias, call).strip(), mode="eval"
+            ).body
+        except SyntaxError as error:
+            raise ValueError(f"Cannot read {call!r} in the formula: {error.msg}.") from None
+        assert isinstance(node, ast.Call)
+        given = [*zip(names, node.args, strict=False), *((k.arg, k.value) for k in node.keywords)]
+        if len(node.args) > len(names) or len({k for k, _ in given} & set(names)) < len(given):
+            raise ValueError(
+                f"Cannot read {call!r} in the formula. Its arguments are {', '.join(names)}."
+            )
+        texts = {str(name): ast.unparse(value) for name, value in given}
+        for alias, column in reader._backticked.items():
+            texts = {name: text.replace(alias, f"`{column}`") for name, text in texts.items()}
+        return {name: cls(text) for name, text in texts.items()}
+
     def _alias(self, match: re.Match[str]) -> str:
         if match[1] is not None:
             return match[1]
@@ -144,6 +165,11 @@ class Expression:
             return self._build(node.args[0])
         if name == "lag":
             return self._build_lag(node)
+        if name == "s":
+            raise ValueError(
+                f"{self.text!r} must be a term of its own, joined to the others by '+'. To let a "
+                "smooth vary with another covariate, write s(x, by=z)."
+            )
         if name == "C":
             return self._with_keywords(node, lambda learned: Categories, self._build_contrast)
         if name in _LEARNING:

@@ -59,11 +59,8 @@ def _as_categories(
     from formulaic.transforms import C
 
     data = pd.Series(value.data)
-    # Only levels that occur can have a coefficient.
-    found = data.astype("category").cat.remove_unused_categories()
-    labels = [_json_label(label) for label in found.cat.categories]
-    renamed = convert(found.cat.rename_categories(labels))
     if learning:
+        labels = list(_occurring(data).cat.categories)
         if not isinstance(value.levels, list | None):
             raise ValueError(f"The levels in {name!r} must be a list, as in levels=['a', 'b'].")
         declared = value.levels is not None or isinstance(data.dtype, pd.CategoricalDtype)
@@ -73,18 +70,30 @@ def _as_categories(
                 "make the column categorical."
             )
         spelt = list(merged_spellings(labels) if declared else in_order(merged_spellings(labels)))
-        levels[name] = spelt if value.levels is None else list(map(_json_label, value.levels))
+        levels[name] = spelt if value.levels is None else list(map(json_label, value.levels))
         if len(levels[name]) < 2:
             raise ValueError(
                 f"The factor {name!r} has the single level {listed(levels[name])}, so it is "
                 "collinear with the intercept. Remove it from the formula."
             )
     known = levels[name]
-    remedy = f"The factor {name!r} has no coefficient for it; use one of these levels."
-    codes = renamed.codes(0, known, noun="level", remedy=remedy).astype(np.intp)
+    codes = level_codes(name, data, known)
     return C(pd.Series(pd.Categorical.from_codes(codes, known)), value.contrasts, levels=known)
 
 
-def _json_label(label: Any) -> Any:
+def _occurring(data: Any) -> pd.Series:
+    """Only levels that occur can have a coefficient."""
+    found = pd.Series(data).astype("category").cat.remove_unused_categories()
+    return found.cat.rename_categories(
+        pd.Index(list(map(json_label, found.cat.categories)), object)
+    )
+
+
+def level_codes(name: str, data: Any, levels: list[Any]) -> Any:
+    remedy = f"The factor {name!r} has no coefficient for it; use one of these levels."
+    return convert(_occurring(data)).codes(0, levels, noun="level", remedy=remedy).astype(np.intp)
+
+
+def json_label(label: Any) -> Any:
     label = plain(label)
     return label if isinstance(label, str | int | float) else str(label)

@@ -48,16 +48,23 @@ class Feedback:
             ratio = np.nan_to_num(marked[1][largest] / base[largest], nan=1.0)
             self._picks[name] = ratio.round().astype(int) - 1
         self._base = base.reshape(*sizes, len(table), -1)
+        self._design, self._table, self._penalised = design, table, None
+        if not any("lag(" in block.label for block in design.blocks):
+            self._penalised = design.penalised_matrix(table.assign(**before))
 
     def __call__(self, steps: Array, lags: Mapping[str, Array]) -> Array:
-        """The rows at these steps of the table."""
+        """The rows at these steps of the table, with the penalised columns last."""
         frame = {name: column[steps] for name, column in self._columns.items()} | dict(lags)
         rows = self._base[(*(self._codes(name, frame) for name in self._levels), steps)]
         for name, picks in self._picks.items():
             columns = _columns_of(evaluated(name, self._expressions[name], frame, self._learned))
             for column, values in enumerate(columns, 1):
                 np.multiply(rows, values[:, None], out=rows, where=picks == column)
-        return rows
+        if self._penalised is None:
+            return np.hstack(
+                [rows, self._design.penalised_matrix(self._table.iloc[steps].assign(**lags))]
+            )
+        return np.hstack([rows, self._penalised[steps]]) if self._penalised.size else rows
 
     def _codes(self, name: str, frame: Mapping[str, Array]) -> Array:
         value = evaluated(name, self._expressions[name], frame, self._learned)

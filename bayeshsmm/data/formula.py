@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayeshsmm.data.covariates import check_complete, select_variables
-from bayeshsmm.data.expressions import Lag, Learned
+from bayeshsmm.data.covariates import as_table, check_complete, select_variables
+from bayeshsmm.data.expressions import Expression, Lag, Learned
 from bayeshsmm.data.factors import as_factor, evaluated
 from bayeshsmm.data.parsing import parsed
+from bayeshsmm.data.penalised import Block
 from bayeshsmm.data.symbols import listed, plain
 from bayeshsmm.data.timeline import Timeline
 
@@ -49,12 +50,63 @@ class Design:
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str):
             raise TypeError(f"A formula is a string such as '~ x', not {self.formula!r}.")
-        object.__setattr__(self, "variables", parsed(self.formula).variables)
+        parts = parsed(self.formula)
+        names = [name for each in self._pieces for name in each.variables]
+        names += [name for term in parts.randoms for name in term.columns]
+        object.__setattr__(self, "variables", tuple(dict.fromkeys(names)))
 
     @property
     def lags(self) -> tuple[Lag, ...]:
         """The earlier observations that it needs, each as a column of its own."""
-        return parsed(self.formula).lags
+        return tuple(dict.fromkeys(lag for each in self._pieces for lag in each.lags))
+
+    @property
+    def _pieces(self) -> list["Expression | Design"]:
+        return [*parsed(self.formula).expressions, *self._effects]
+
+    @property
+    def _effects(self) -> list["Design"]:
+        """What varies under each random term."""
+        if self._coding is None:
+            return [Design(term.effects) for term in parsed(self.formula).randoms]
+        return [Design.from_dict(each["effects"]) for each in self.coding.get("randoms", ())]
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        """The penalised coefficients: those of each smooth, and then of each random effect."""
+        parts, coding = parsed(self.formula), self.coding
+        found = [
+            b
+            for term, own in zip(parts.smooths, coding.get("smooths", ()), strict=True)
+            for b in term.blocks(own)
+        ]
+        for term, design, own in zip(
+            parts.randoms, self._effects, coding.get("randoms", ()), strict=True
+        ):
+            names = ["1" if name == INTERCEPT else name for name in design.terms or ()]
+            found += [
+                Block(f"{name}|{term.factor}", tuple(own["levels"]), 0, term.factor)
+                for name in names
+            ]
+        return tuple(found)
+
+    def unpenalised(self) -> "Design":
+        """The coded design without its smooths and random effects."""
+        coding = {k: v for k, v in self.coding.items() if k not in ("smooths", "randoms")}
+        return Design(parsed(self.formula).unpenalised)._with_coding(self.terms or (), coding)
+
+    def for_levels_of(self, table: pd.DataFrame) -> "Design":
+        """The coded design with the table's individuals, if any of them is new."""
+        randoms = list(self.coding.get("randoms", ()))
+        for k, term in enumerate(parsed(self.formula).randoms):
+            if term.positions(table, randoms[k]["levels"]).min() < 0:
+                randoms[k] = randoms[k] | {"levels": term.levels(table)}
+        same = randoms == self.coding.get("randoms", [])
+        return (
+            self
+            if same
+            else self._with_coding(self.terms or (), self.coding | {"randoms": randoms})
+        )
 
     @cached_property
     def coding(self) -> dict[str, Any]:
@@ -83,6 +135,7 @@ class Design:
             return self
         learned: Learned = {}
         levels: dict[str, list[Any]] = {}
+        parts, whole = parsed(self.formula), table
         table = self._selected(table)[self._has_lags(table)]
         if self.lags and not len(table):
             raise ValueError(
@@ -90,13 +143,61 @@ class Design:
                 "shorter lags, or longer sequences."
             )
         terms, matrix = self._build(table, learned, levels, learning=True)
-        coding = {"learned": _to_json(learned), "levels": levels, "means": matrix.mean(0).tolist()}
+        coding: dict[str, Any] = {"levels": levels, "means": matrix.mean(0).tolist()}
+        if parts.smooths:
+            coding["smooths"] = [term.coded(table, learned) for term in parts.smooths]
+        if parts.randoms:
+            effects = [each.coded(whole, made_up=made_up).to_dict() for each in self._effects]
+            pairs = zip(effects, parts.randoms, strict=True)
+            coding["randoms"] = [{"effects": x, "levels": term.levels(whole)} for x, term in pairs]
+        coding["learned"] = _to_json(learned)
         if not made_up:
-            _refuse_collinear(matrix, terms, self.formula)
             coding["before"] = {lag.name: plain(table[lag.name].iloc[0]) for lag in self.lags}
         if INTERCEPT not in terms:
             coding["constant"] = np.linalg.lstsq(matrix, np.ones(len(matrix)))[0].round(12).tolist()
-        return self._with_coding(terms, coding)
+        design = self._with_coding(terms, coding)
+        if not made_up:
+            design._check_terms(matrix, table)
+        return design
+
+    def _check_terms(self, matrix: NDArray[np.float64], table: pd.DataFrame) -> None:
+        labels = [block.label for block in self.blocks]
+        columns = [matrix]
+        names = list(self.terms or ())
+        for label in (label for label in labels if labels.count(label) > 1):
+            raise ValueError(
+                f"{self.formula!r} has {label} twice. Write a second effect as (0 + x | id)."
+            )
+        for block, own in zip(self.blocks, self._smooth_columns(table), strict=False):
+            columns.append(own[:, : block.free])
+            names += [f"the straight part of {block.label}"] * block.free
+        _refuse_collinear(np.hstack(columns), tuple(names), self.formula)
+
+    def _smooth_columns(self, table: pd.DataFrame) -> list[NDArray[np.float64]]:
+        pairs = zip(parsed(self.formula).smooths, self.coding.get("smooths", ()), strict=True)
+        table = table.reset_index(drop=True).infer_objects()
+        with np.errstate(all="ignore"):
+            return [x for term, coding in pairs for x in term.columns(table, coding, self.learned)]
+
+    def penalised_matrix(self, table: pd.DataFrame) -> NDArray[np.float64]:
+        """The columns of the `blocks`. Without its factor, an effect is that of a typical level."""
+        found = np.zeros((len(table), sum(block.width for block in self.blocks)))
+        if not self.blocks or not (whole := self._has_lags(table)).any():
+            return found
+        table = as_table(table)[whole]
+        columns = self._smooth_columns(self._selected(table))
+        randoms = zip(
+            parsed(self.formula).randoms, self._effects, self.coding.get("randoms", ()), strict=True
+        )
+        for term, design, coding in randoms:
+            if not set(term.columns) <= set(table.columns):
+                columns += [np.zeros((len(table), 2 * len(design.terms or ())))]
+                continue
+            if (positions := term.positions(table, coding["levels"])).min() < 0:
+                raise term.refusal(table, coding["levels"])
+            columns += [np.column_stack([positions, x]) for x in design.matrix(table).T]
+        found[whole] = np.hstack(columns)
+        return found
 
     def matrix(self, table: pd.DataFrame) -> NDArray[np.float64]:
         """Return the design matrix of `table`, rows by terms, coded as the first table was.
@@ -118,12 +219,14 @@ class Design:
         return matrix
 
     def _selected(self, table: pd.DataFrame) -> pd.DataFrame:
-        return select_variables(table, [*self.variables, *(lag.name for lag in self.lags)])
+        """The columns for all but the random effects, and for every lag."""
+        names = [name for each in parsed(self.formula).expressions for name in each.variables]
+        return select_variables(table, [*dict.fromkeys(names), *(lag.name for lag in self.lags)])
 
     def _has_lags(self, table: pd.DataFrame) -> NDArray[np.bool_]:
         found = np.ones(len(table), bool)
         for lag in self.lags:
-            found &= table[lag.name].notna().to_numpy()
+            found &= select_variables(table, [lag.name])[lag.name].notna().to_numpy()
         return found
 
     def to_dict(self) -> dict[str, Any]:
@@ -153,8 +256,8 @@ class Design:
     def _build(
         self, table: pd.DataFrame, learned: Learned, levels: dict[str, list[Any]], *, learning: bool
     ) -> tuple[tuple[str, ...], NDArray[np.float64]]:
-        if not (self.variables or self.lags):
-            return (INTERCEPT,), np.ones((len(table), 1))
+        if not len(table.columns):
+            return self.multiplied_out({}, len(table))
         if not len(table):
             raise ValueError("The covariates have no rows. Give one row per time step.")
         timeline = Timeline(ends=np.array([len(table)]), given_index=table.index)
@@ -178,6 +281,8 @@ class Design:
         self, factors: dict[str, Any], rows: int
     ) -> tuple[tuple[str, ...], NDArray[np.float64]]:
         """The terms and their matrix, from the values of the factors."""
+        if not factors:
+            return (INTERCEPT,), np.ones((rows, 1))
         try:
             # With no columns of its own, the table cannot shadow a factor.
             result = parsed(self.formula).formula.get_model_matrix(

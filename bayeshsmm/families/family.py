@@ -158,6 +158,12 @@ class Family:
         """The labels along each of the parameters' own `dims`; None until the data decide."""
         return {}
 
+    @property
+    def penalties(self) -> Mapping[str, tuple[str, Array]]:
+        """For each parameter that is shrunk towards 0, the one that holds its standard deviations,
+        and the place of each entry's along that one's last axis."""
+        return {}
+
     def named(self, role: Role) -> str | None:
         """The parameter that declares a role. `sigma` is the scale if no other is."""
         usual = "sigma" if role == "scale" and "sigma" in self.parameters else None

@@ -18,6 +18,7 @@ from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import structure_of, values_of
 from bayeshsmm.models.parameter import labelled
+from bayeshsmm.models.penalty import with_new_individuals
 from bayeshsmm.models.recording import Recording, recording_of
 from bayeshsmm.models.simulation import resample
 
@@ -46,11 +47,11 @@ def _refitted(
     shared: tuple[Model, DataSample, Recording | None], seed: np.random.SeedSequence
 ) -> Run:
     model, sample, record = shared
-    drawn = resample(
-        structure_of(model), values_of(model), sample, np.random.default_rng(seed), record
-    )[0]
+    structure, rng = structure_of(model), np.random.default_rng(seed)
+    params = with_new_individuals(structure.penalties, values_of(model), rng)
+    drawn = resample(structure, params, sample, rng, record)[0]
     search = Search(model, drawn, Settings(2000, 1e-6))
-    run = search.continued(values_of(model))
+    run = search.continued(params)
     run.converged = run.converged and verdict.problem(search, run) is None
     return run
 

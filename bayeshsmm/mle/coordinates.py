@@ -33,7 +33,7 @@ class _Block:
     where: slice
 
 
-def _units(likelihood: Likelihood, params: Params) -> dict[str, Numbers]:
+def link_units(likelihood: Likelihood, params: Params) -> dict[str, Numbers]:
     """Each family's `unit`, shaped like its parameter."""
     structure = likelihood.structure
     units: dict[str, Numbers] = {}
@@ -47,26 +47,52 @@ def _units(likelihood: Likelihood, params: Params) -> dict[str, Numbers]:
     return units
 
 
+def mean_squares(likelihood: Likelihood) -> Params:
+    """For each penalised coefficient, that of what it multiplies in a predictor."""
+    structure = likelihood.structure
+    found = {
+        name: np.ones(len(each.which)) / len(each.which)
+        for name, each in structure.penalties.items()
+    }
+    for name, predictor in structure.predictors.items():
+        found |= (
+            predictor.mean_squares(likelihood.binding.matrices[name]) if predictor.kinds else {}
+        )
+    return found
+
+
 class Coordinates:
     @quietly
-    def __init__(self, likelihood: Likelihood, params: Params, exposure: Params) -> None:
-        self._params, self.size = params, 0
+    def __init__(
+        self, likelihood: Likelihood, params: Params, exposure: Params, penalised: bool = True
+    ) -> None:
+        """If the likelihood is `penalised`, a coefficient whose sd is 0 has no coordinate."""
+        self._params, self.size, structure = params, 0, likelihood.structure
         self._blocks: list[_Block] = []
-        units, errors, whitening = _units(likelihood, params), [], []
-        for name, parameter in likelihood.structure.parameters.items():
-            if not parameter.free.any() or isinstance(parameter.constraint, Count):
+        units, errors, whitening = link_units(likelihood, params), [], []
+        squares = mean_squares(likelihood) if structure.penalties else {}
+        for name, parameter in structure.parameters.items():
+            if (
+                not parameter.free.any()
+                or isinstance(parameter.constraint, Count)
+                or name in structure.sds
+            ):
                 continue
-            base = parameter.base or parameter
+            base, within = parameter.base or parameter, np.array(True)
             unit, count = units.get(base.name, 1.0), np.maximum(exposure[base.name], 1.0)
             if parameter.base is not None:
                 unit = np.asarray(3.0 if base.constraint.bounds[1] == 1 else unit)[..., None]
                 count = count[..., None]
-            block = self._block(parameter, np.asarray(params[name]), unit)
+            if name in structure.penalties:
+                sds = structure.penalties[name].sds(params) if penalised else np.array(np.inf)
+                size = np.sqrt(squares[name]) + 1e-6 * np.sqrt(squares[name].max())
+                unit, within = (size**2 / np.square(unit) + sds**-2.0 / count) ** -0.5, sds > 0
+            block = self._block(parameter, np.asarray(params[name]), unit, within)
             count = np.broadcast_to(count, parameter.shape)
             errors.append(parameter.pooled(count)[block.mask] ** -0.5)
-            if parameter.base is not None:
-                weights = np.nan_to_num(count / np.square(unit))
-                whitening.append((block, likelihood.binding.matrices[base.name], weights))
+            if parameter.base is not None and name not in structure.penalties:
+                matrix = likelihood.binding.matrices[base.name][:, : parameter.shape[-1]]
+                whitening.append((block, matrix, np.nan_to_num(count / np.square(unit))))
             self._blocks.append(block)
             self.size = block.where.stop
 
@@ -82,13 +108,15 @@ class Coordinates:
         unit = np.where(
             self._rooted, (1 + root) / 2, joined([block.unit for block in self._blocks])
         )
-        self._scale = unit * joined(errors)
+        self.scale = unit * joined(errors)
         #: How far one round of the optimiser may go.
         self.reach = 3 / joined(errors)
         self._mixing = [(block.where, self._whitened(block, *rest)) for block, *rest in whitening]
 
-    def _block(self, parameter: Parameter, value: Array, unit: Numbers) -> _Block:
-        constraint, mask, sign = parameter.constraint, parameter.distinct, np.zeros(parameter.shape)
+    def _block(self, parameter: Parameter, value: Array, unit: Numbers, within: Array) -> _Block:
+        constraint = parameter.constraint
+        mask = parameter.distinct & within
+        sign = np.zeros(parameter.shape)
         linked = np.array(constraint.link(value))
         if isinstance(constraint, Simplex):
             reference = np.where(parameter.free, value, -1.0).argmax(-1)[..., None]
@@ -117,13 +145,13 @@ class Coordinates:
             square[np.ix_(at[free], at[free])] += weight[0] * products[np.ix_(free, free)]
         size = np.sqrt(square.diagonal()) + 1e-300
         factor = np.linalg.cholesky(square / size / size[:, None] + 1e-13 * np.eye(len(size)))
-        return np.linalg.inv(factor).T / (size * self._scale[block.where])[:, None]
+        return np.linalg.inv(factor).T / (size * self.scale[block.where])[:, None]
 
     def _position(self, steps: Array) -> Array:
         mixed = np.array(steps, float)
         for where, mixing in self._mixing:
             mixed[where] = mixing @ steps[where]
-        return self._origin + self._scale * mixed
+        return self._origin + self.scale * mixed
 
     @quietly
     def params(self, steps: Array, exact_zeros: bool = False) -> Params:
@@ -164,16 +192,21 @@ class Coordinates:
         slopes *= np.where(
             self._rooted, 2 * self._sign * position / (position**2 + self._floor), 1.0
         )
-        slopes *= self._scale
+        slopes *= self.scale
         for where, mixing in self._mixing:
             slopes[where] = slopes[where] @ mixing
         return slopes
+
+    def located(self, name: str) -> tuple[slice, Array]:
+        """A parameter's coordinates, and the entries that have them."""
+        found = (each for each in self._blocks if each.parameter.name == name)
+        return next(((each.where, each.mask) for each in found), (slice(0, 0), np.array(False)))
 
     def other_effects(self, size: float, rng: np.random.Generator) -> Params:
         """The values with each formula's predictor moved by about `size` units of its link."""
         steps = np.zeros(self.size)
         for block in self._blocks:
-            if block.parameter.base is not None:
+            if any(block.where == where for where, _ in self._mixing):
                 step = size * self.reach[block.where] / 3 / np.sqrt(block.parameter.shape[-1])
                 steps[block.where] = rng.normal(0, step)
         return self.params(steps)
@@ -181,11 +214,11 @@ class Coordinates:
     @property
     def on_boundary(self) -> Array:
         """The coordinates whose entries are as good as on their boundary."""
-        return self._rooted & (self._origin < _AT_BOUNDARY * self._scale)
+        return self._rooted & (self._origin < _AT_BOUNDARY * self.scale)
 
     def off_boundary(self, units: Array) -> Array:
         """The coordinates at which the entries on a boundary are this far from it."""
-        return np.where(self.on_boundary, units - self._origin / self._scale, 0.0)
+        return np.where(self.on_boundary, units - self._origin / self.scale, 0.0)
 
 
 def _floor(parameter: Parameter) -> float:

@@ -131,12 +131,14 @@ def runaway_coefficients(likelihood: Likelihood, params: Params) -> Params:
     """
     structure, found = likelihood.structure, {}
     for name, predictor in structure.predictors.items():
+        if not predictor.terms:
+            continue
         coefficients, matrix = structure.coefficients(name), likelihood.binding.matrices[name]
         value = params[coefficients.name]
         saturated = _on_boundary(predictor, predictor.values(NUMPY, params, matrix))
         if name == HAZARD:
             saturated = np.abs(np.log(_mean_stays(likelihood, params))) > -np.log(_SATURATED)
-        signs = np.zeros(value.shape)
+        signs, matrix = np.zeros(value.shape), matrix[:, : value.shape[-1]]
         for entry in map(tuple, np.argwhere(saturated.any(0) & coefficients.free.any(-1))):
             free = coefficients.free[entry]
             basis, triangle = np.linalg.qr(matrix[:, free])

@@ -88,10 +88,8 @@ def expectation_maximisation(
     while run.iterations < max_iter and np.isfinite(run.loglik):
         params, structure = dict(run.params), likelihood.structure
         for part, points in zip(structure.emission_parts, likelihood.binding.points, strict=True):
-            weights, own = (
-                points.weighted(evaluation.occupancy),
-                part.at_points(likelihood.binding.matrices),
-            )
+            weights = points.weighted(evaluation.occupancy)
+            own = part.at_points(likelihood.binding.matrices)
             params |= refit(structure, own, points.x, weights, run.params, polish, pseudo_count)
         run.collapsed = collapsed(params)
         if run.collapsed:

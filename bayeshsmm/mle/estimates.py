@@ -1,6 +1,7 @@
 """What a fit knows at its maximum: the values, their curvature and what to say of each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from bayeshsmm.basics import Array, Numbers, Params, one_draw
 from bayeshsmm.families.constraints import Count, Covariance
 from bayeshsmm.mle import diagnosis
 from bayeshsmm.mle.coordinates import Coordinates
-from bayeshsmm.mle.information import Curvature, check_count
+from bayeshsmm.mle.information import Curvature, Errors, check_count
 from bayeshsmm.mle.objective import Objective
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import reported, with_derived
@@ -43,6 +44,8 @@ class Estimates(ABC):
     curvature: Curvature
     #: The positions of the states whose variance collapsed.
     collapsed: tuple[int, ...] = ()
+    #: The quantities that have too many entries for a default table.
+    unlisted: Collection[str] = ()
 
     @abstractmethod
     def entries(self, name: str, se: Array) -> Entries: ...
@@ -101,7 +104,9 @@ class ModelEstimates(Estimates):
                 self.structure, {k: np.array([p[k] for p in sets]) for k in sets[0]}
             )
 
-        return Curvature(function, len(inside), values_at, self.described, tuple(self.params))
+        return Curvature(
+            Errors.of(function, len(inside)), values_at, self.described, tuple(self.params)
+        )
 
     def entries(self, name: str, se: Array) -> Entries:
         parameter = self.described[name]

@@ -8,14 +8,14 @@ import numpy as np
 from bayeshsmm.basics import Seed, whole_number
 from bayeshsmm.mle import verdict
 from bayeshsmm.mle.bootstrap import seed_sequence
-from bayeshsmm.mle.estimates import ModelEstimates
 from bayeshsmm.mle.maximum import Maximum, find_maximum
+from bayeshsmm.mle.penalised_estimates import estimates_of
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.mle.run import columns_of
 from bayeshsmm.mle.search import Settings
 from bayeshsmm.models import Model
-from bayeshsmm.models.model import check_fixed, holding, read_data, structure_of
+from bayeshsmm.models.model import check_fixed, holding, is_penalised, read_data, structure_of
 
 
 def fit_mle(
@@ -103,9 +103,9 @@ def _settings(
 ) -> Settings:
     if method not in ("auto", "em"):
         raise ValueError(f'method must be "auto" or "em", not {method!r}.')
-    if method == "em" and model.formulas:
+    if method == "em" and (model.formulas or is_penalised(model)):
         raise ValueError(
-            'Plain EM has no step for the coefficients of a formula. Use method="auto".'
+            'Plain EM has no step for the coefficients of a formula or spline. Use method="auto".'
         )
     if pseudo_count and method != "em":
         raise ValueError('pseudo_count belongs to plain EM. Add method="em".')
@@ -123,7 +123,11 @@ def _result(found: Maximum) -> MLEFit:
     model, best = search.model, found.labelled(symmetry)
     rivals, last = [], best.loglik
     for run in sorted(runs, key=lambda run: -run.loglik) if structure_of(model).emissions else []:
-        if run.converged and run.usable and run.loglik < last - 1e-3:
+        if (
+            run.converged
+            and run.usable
+            and run.loglik < last - (0.05 if is_penalised(model) else 1e-3)
+        ):
             rivals.append(holding(model, symmetry.matched(run.params, best.params)))
             last = run.loglik
     problem = verdict.problem(search, best)
@@ -134,11 +138,11 @@ def _result(found: Maximum) -> MLEFit:
     model = holding(model, best.params)
     return MLEFit(
         model,
-        best.loglik,
+        found.loglik,
         bool(best.converged and not problem),
         np.array(best.trace),
         columns_of(runs),
-        ModelEstimates(model, search.likelihood.sample, best.collapsed),
+        estimates_of(model, search.likelihood.sample, best.collapsed),
         tuple(rivals),
         tuple(notes),
     )

@@ -15,9 +15,9 @@ from bayeshsmm.mle.calculus import Function, information
 from bayeshsmm.models.parameter import Parameter
 
 MOST_PARAMETERS = 5000
-_STEP = 2e-3
+STEP = 2e-3
 #: A direction with less information than this, against 1 if the states were seen, has none.
-_FLAT = 1e-5
+FLAT = 1e-5
 
 
 def check_count(parameters: int) -> None:
@@ -37,11 +37,30 @@ class Linearised(NamedTuple):
 
     @property
     def se(self) -> Array:
-        return np.where(self.identified, np.sqrt((self.loadings**2).sum(1)), np.nan)
+        return np.where(
+            self.identified, np.hypot.reduce(self.loadings, axis=1, initial=0.0), np.nan
+        )
+
+
+class Errors(NamedTuple):
+    """Independent errors of an estimate, as moves of its coordinates."""
+
+    directions: Array  #: [errors, size], each of length 1 or 0
+    sizes: Array  #: their standard deviations; NaN where the likelihood is flat
+    #: Further errors that move one individual each: [N, q] its coordinates, and [N, q, q] the
+    #: matrix whose columns are the moves.
+    own: Array = np.empty((0, 0), np.intp)
+    own_moves: Array = np.empty((0, 0, 0))
+
+    @classmethod
+    def of(cls, function: Function, size: int) -> "Errors":
+        """From a log-likelihood around its maximum at 0."""
+        strengths, directions = information(function, size, STEP)
+        return cls(directions.T, np.where(strengths > FLAT, np.abs(strengths), np.nan) ** -0.5)
 
 
 class Curvature:
-    """A log-likelihood to second order around 0, and what that implies for quantities there.
+    """What the `errors` of an estimate at 0 imply for quantities there.
 
     `values_at` gives, for points [N, size], all that is `described`: the `parameters`, and the
     quantities that follow from them.
@@ -50,37 +69,70 @@ class Curvature:
     @quietly
     def __init__(
         self,
-        function: Function,
-        size: int,
+        errors: Errors,
         values_at: Callable[[Array], Params],
         described: dict[str, Parameter],
         parameters: tuple[str, ...],
     ) -> None:
-        self.described, self.parameters = described, parameters
-        strengths, directions = information(function, size, _STEP)
-        curved = strengths > _FLAT
-        self._root = directions[:, curved] / np.sqrt(strengths[curved])
-        self._flat = directions[:, ~curved]
-        moves = _STEP * np.eye(size)
-        self._values = values_at(np.vstack([np.zeros(size), *np.stack([moves, -moves], axis=1)]))
-
-    def _linearised(self, changes: Array) -> Linearised:
-        """From [coordinates, quantities] differences across each coordinate."""
-        jacobian = changes.T / (2 * _STEP)
-        unsupported = np.linalg.norm(jacobian @ self._flat, axis=1)
-        return Linearised(
-            jacobian @ self._root, unsupported <= 0.01 * np.linalg.norm(jacobian, axis=1)
+        self.errors = errors
+        self.described = described
+        self.parameters = parameters
+        self._values_at = values_at
+        # An individual's effect feels only its own errors, so all can move at once.
+        moves = STEP * np.vstack([errors.directions, self._moves_of(np.arange(len(errors.own)))])
+        self._sizes = np.append(errors.sizes, np.ones(errors.own.shape[1]))
+        self._values = values_at(
+            np.vstack([np.zeros(moves.shape[1]), *np.stack([moves, -moves], axis=1)])
         )
+
+    def _moves_of(self, individuals: Array) -> Array:
+        """[q, size] those of these individuals' errors, taken together."""
+        errors = self.errors
+        moves = np.zeros((errors.own.shape[1], errors.directions.shape[1]))
+        moves[:, errors.own[individuals]] = errors.own_moves[individuals].transpose(2, 0, 1)
+        return moves
+
+    def _linearised(self, changes: Array, sizes: Array) -> Linearised:
+        """From [errors, quantities] differences across each error."""
+        jacobian, flat = changes.T / (2 * STEP), np.isnan(sizes)
+        unsupported, whole = (
+            np.hypot.reduce(x, axis=1, initial=0.0) for x in (jacobian[:, flat], jacobian)
+        )
+        return Linearised(jacobian[:, ~flat] * sizes[~flat], unsupported <= 0.01 * whole)
 
     @quietly
     def delta(self, function: Callable[[Params], Array]) -> Linearised:
         """The delta method for any function of the parameters; its result is flattened."""
-        sets = zip(*(self._values[name] for name in self.parameters), strict=True)
-        found = [np.ravel(function(dict(zip(self.parameters, each, strict=True)))) for each in sets]
-        values = np.reshape(found[1:], (-1, 2, len(found[0])))
-        return self._linearised(
-            np.where(values[:, 0] == values[:, 1], 0.0, values[:, 0] - values[:, 1])
+
+        def across(values: Params) -> Array:
+            """From the values at pairs of points."""
+            sets = zip(*(values[name] for name in self.parameters), strict=True)
+            found = np.array(
+                [np.ravel(function(dict(zip(self.parameters, x, strict=True)))) for x in sets]
+            )
+            return np.where(found[0::2] == found[1::2], 0.0, found[0::2] - found[1::2])
+
+        def along(moves: Array) -> Array:
+            return across(
+                self._values_at(STEP * np.stack([moves, -moves], 1).reshape(2 * len(moves), -1))
+            )
+
+        count = len(self.errors.sizes)
+        rows = np.r_[0, 0 : 2 * count + 1]
+        changes = [across({k: v[rows] for k, v in self._values.items()})[1:]]
+        # Most functions depend on few individuals or none, which halving finds.
+        waiting, rng = (
+            [np.arange(len(self.errors.own))] * bool(self.errors.own.size),
+            np.random.default_rng(0),
         )
+        while waiting:
+            moves = self._moves_of(individuals := waiting.pop())
+            if len(individuals) == 1:
+                changes.append(along(moves))
+            elif along((moves * rng.random(moves.shape)).sum(0)[None]).any():
+                waiting += np.array_split(individuals, 2)
+        found = np.vstack(changes)
+        return self._linearised(found, np.append(self.errors.sizes, np.ones(len(found) - count)))
 
     @cached_property
     @quietly
@@ -95,7 +147,9 @@ class Curvature:
                 np.abs(changes)
                 < 1e-13 * np.maximum(np.abs(entries[0::2]), parameter.constraint.bounds[1] == 1)
             ] = 0.0
-            found[name] = self._linearised(wrapped(changes) if parameter.circular else changes)
+            found[name] = self._linearised(
+                wrapped(changes) if parameter.circular else changes, self._sizes
+            )
         return found
 
     def covariance(self, names: tuple[str, ...]) -> pd.DataFrame:
@@ -107,7 +161,11 @@ class Curvature:
                     f"There is no quantity {name!r}. Choose from {', '.join(self.described)}."
                 )
         labels = [label for name in names for label in self.described[name].free_labels]
+        check_count(len(labels) * bool(self.errors.own.size))
         loadings = np.concatenate([self.scalars[name].loadings for name in names])
+        if self.errors.own.size and set(names) <= set(self.parameters):
+            free = {name: self.described[name].free for name in names}
+            loadings = self.delta(lambda p: np.hstack([p[k][v] for k, v in free.items()])).loadings
         loadings[~np.concatenate([self.scalars[name].identified for name in names])] = np.nan
         return pd.DataFrame(loadings @ loadings.T, labels, labels)
 

@@ -10,19 +10,21 @@ from bayeshsmm import engine
 from bayeshsmm.basics import one_draw
 from bayeshsmm.mle import diagnosis, verdict
 from bayeshsmm.mle.progress import Progress
-from bayeshsmm.mle.run import Run, best_of
+from bayeshsmm.mle.run import Run, best_of, distinct_maxima
 from bayeshsmm.mle.search import Search, Settings
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
+from bayeshsmm.models.covariates import without_penalties
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.first_state import chooses_start, other_starts, with_its_start
 from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.lags import check_gaps
-from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.longest_stays import measured_laws, needs_measuring
+from bayeshsmm.models.model import holding, is_penalised, structure_of
 
 #: The data contradict a start when BIC is this much lower under another: "strong" evidence.
 _CONTRADICTED = 6.0
-_TIE = 0.05
+_TIE, _MOST_PILOTS = 0.05, 3
 
 
 @dataclass
@@ -35,6 +37,16 @@ class Maximum:
     @property
     def best(self) -> Run:
         return best_of(self.runs)
+
+    @property
+    def loglik(self) -> float:
+        """That at the best run's values, which under penalties is not what it maximised."""
+        likelihood, best = self.search.likelihood, self.best
+        return (
+            likelihood.evaluate(best.params).loglik
+            if likelihood.structure.penalties
+            else best.loglik
+        )
 
     @property
     def bic(self) -> float:
@@ -72,6 +84,8 @@ def find_maximum(
     if not sample.observed.any():
         raise ValueError("Every observation is missing, so there is nothing to fit.")
     check_gaps(structure_of(model), sample)
+    if is_penalised(model):
+        return _penalised(model, sample, settings, seed, progress)
     found = _searched(with_its_start(model), sample, settings, seed, progress)
     best, likelihood = found.best, found.search.likelihood
     if not np.isfinite(best.loglik):
@@ -122,6 +136,33 @@ def _searched(
             found.notes.append(f"The start given ended with {fault}, so others were tried.")
             found.runs = search.waves(found.runs, seed, progress)
     return found
+
+
+def _penalised(
+    model: Model,
+    sample: DataSample,
+    settings: Settings,
+    seed: np.random.SeedSequence,
+    progress: Progress,
+) -> Maximum:
+    """A search without the penalised terms gives the start of the chain, any knots, and maxima from
+    which to go on."""
+    rough = dataclasses.replace(settings, tol=max(settings.tol, 1e-3))
+    pilot = find_maximum(without_penalties(model), sample, rough, seed, progress)
+    symmetry, arguments = pilot.symmetry(), pilot.search.model._arguments
+    first = pilot.labelled(symmetry).params
+    changes: dict[str, Any] = {k: arguments[k] for k in ("initial", "first") if k in arguments}
+    if needs_measuring(model):
+        path = pilot.search.likelihood.drawn_paths(first, 1, np.random.default_rng(seed))[0]
+        changes["sojourn"] = measured_laws(model, model.states, path * 1.0, sample.sequences.ends)
+    search = Search(model._resolved(changes, None), sample, settings)
+    others = [
+        symmetry.matched(run.params, first) for run in distinct_maxima(pilot.runs)[1:_MOST_PILOTS]
+    ]
+    runs = search.from_pilots(
+        [holding(pilot.search.model, each) for each in (first, *others)], seed, progress
+    )
+    return Maximum(search, runs, pilot.notes, pilot.cautions)
 
 
 def _penalty(model: Model, sample: DataSample) -> float:

@@ -18,6 +18,7 @@ from bayeshsmm.mle.diagnosis import cycle_of
 from bayeshsmm.mle.parallel import Pool
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.likelihood import Evaluation, Likelihood
+from bayeshsmm.models.penalty import log_penalty
 from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.structure import Structure
 
@@ -141,6 +142,15 @@ class Objective:
         self._shards = [self._pool.share(shard) for shard in shards]
 
     def __call__(self, params: Params) -> Value:
+        """The log-likelihood, less any penalty."""
+        value = self.unpenalised(params)
+        if not (self.structure.penalties and value.score):
+            return value
+        penalty, pulls = log_penalty(self.structure.penalties, params)
+        score = {name: each + pulls.get(name, 0.0) for name, each in value.score.items()}
+        return Value(value.loglik + penalty, score, value.exposure)
+
+    def unpenalised(self, params: Params) -> Value:
         tasks = [
             (shard, params, ages, self.likelihood.most_ages)
             for shard, ages in zip(self._shards, self._least_ages, strict=True)
@@ -165,6 +175,7 @@ class Objective:
         """Whether a value that it gave is that of the data uncut."""
         if min(self._signs) > 0:
             return True
+        loglik -= log_penalty(self.structure.penalties, params)[0]
         return bool(np.isfinite(loglik)) and math.isclose(
             self.likelihood.per_sequence(params).sum(), loglik, rel_tol=1e-13, abs_tol=1e-8
         )
@@ -178,7 +189,7 @@ class WeightedEmissions(Objective):
         row, size = likelihood.binding.layout.row, len(likelihood.binding.points[0].x)
         self._weights = np.array([np.bincount(row, each, size) for each in weights])
 
-    def __call__(self, params: Params) -> Value:
+    def unpenalised(self, params: Params) -> Value:
         likelihood, weights = self.likelihood, self._weights
         table = np.nan_to_num(likelihood.log_emission(params), nan=-np.inf, neginf=-1e6)
         score = likelihood.emission_score(params, weights)

@@ -1,5 +1,6 @@
 """What a maximum-likelihood fit returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from bayeshsmm.mle.bootstrap import bootstrap
 from bayeshsmm.mle.estimates import Estimates
 from bayeshsmm.mle.information import wald_interval
 from bayeshsmm.models.model import Model
-from bayeshsmm.models.parameter import labelled
+from bayeshsmm.models.parameter import chosen, labelled
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +62,8 @@ class MLEFit:
 
     @property
     def n_parameters(self) -> int:
-        """The number of free parameters: no structural zero, fixed entry or implied probability."""
+        """The number of free parameters: no structural zero, fixed entry, implied probability or
+        penalised coefficient."""
         return self.at_maximum.n_free
 
     @property
@@ -75,12 +77,29 @@ class MLEFit:
         return int(self.at_maximum.observed.sum())
 
     @property
+    def edf(self) -> float:
+        """The effective number of parameters, in which a penalised coefficient counts in part."""
+        return getattr(self.at_maximum, "edf", self.n_parameters)
+
+    @property
+    def edf_by_term(self) -> pd.Series:
+        """What each random effect and smooth adds to `edf`, by the name of its sd."""
+        return getattr(self.at_maximum, "edf_by_term", pd.Series(name="edf", dtype=float))
+
+    @property
+    def marginal_loglik(self) -> float:
+        """The log-likelihood with the penalised coefficients integrated out (Laplace)."""
+        return getattr(self.at_maximum, "marginal_loglik", self.loglik)
+
+    @property
     def aic(self) -> float:
-        return 2 * self.n_parameters - 2 * self.loglik
+        """From `loglik`, and `edf` corrected for the penalties having been estimated."""
+        return 2 * getattr(self.at_maximum, "corrected_edf", self.n_parameters) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return float(np.log(self.n_observed)) * self.n_parameters - 2 * self.loglik
+        """From `marginal_loglik` and `n_parameters`."""
+        return float(np.log(self.n_observed)) * self.n_parameters - 2 * self.marginal_loglik
 
     @property
     def estimates(self) -> "xr.Dataset":
@@ -104,14 +123,18 @@ class MLEFit:
         """The observed information, leaving out the last free entry of each row that sums to 1."""
         return self.at_maximum.curvature.information()
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+    def summary(
+        self, prob: float = 0.95, *, var_names: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
         """A row per free scalar: estimate, standard error, interval and note.
 
         Intervals are symmetric on the log or logit scale, so they stay in range. An entry with
-        no standard error has a note that says why.
+        no standard error has a note that says why. `var_names` chooses the quantities: by default
+        all but single random effects and the coefficients of smooths.
         """
         tables = []
-        for name, parameter in self.at_maximum.described.items():
+        found = self.at_maximum
+        for name, parameter in chosen(found.described, var_names, found.unlisted).items():
             se = self.at_maximum.curvature.scalars[name].se
             value, notes, low, high = self.at_maximum.entries(name, se)
             se = np.where(notes == "", se, np.nan)
@@ -132,7 +155,8 @@ class MLEFit:
         """The parametric bootstrap: `estimates` along a dimension ``replicate``.
 
         Each replicate has the data's lengths, gaps and covariates, is fitted from the estimates,
-        and has its states matched to theirs. Its coordinate ``converged`` says how that ended.
+        and has its states matched to theirs. Random effects are drawn afresh. Its coordinate
+        ``converged`` says how that ended.
         """
         if not isinstance(self.model, Model):
             raise TypeError("The bootstrap refits one of this package's models, not a PyMC model.")

@@ -51,6 +51,15 @@ def best_of(runs: list[Run]) -> Run:
     return next((run for run in tied if run.converged), tied[0])
 
 
+def distinct_maxima(runs: list[Run]) -> list[Run]:
+    """The highest usable run, and those that converged to clearly lower heights, in order."""
+    found = sorted((run for run in runs if run.usable), key=lambda run: -run.loglik)
+    maxima = found[:1]
+    for run in found:
+        maxima += [run] * (run.converged and run.loglik < maxima[-1].loglik - 0.1)
+    return maxima
+
+
 class CollapseCheck:
     """Finds states that sit on a single value, or a few, where the likelihood has no bound."""
 

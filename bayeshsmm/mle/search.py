@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayeshsmm.basics import Array, Params
+from bayeshsmm.basics import Array, Params, one_draw
 from bayeshsmm.mle.coordinates import Coordinates
 from bayeshsmm.mle.diagnosis import unused_states
 from bayeshsmm.mle.em import expectation_maximisation
@@ -14,15 +15,19 @@ from bayeshsmm.mle.excerpt import LONG, excerpt_of
 from bayeshsmm.mle.finish import finished
 from bayeshsmm.mle.objective import Objective, WeightedEmissions, is_worth_sharding
 from bayeshsmm.mle.parallel import Pool
+from bayeshsmm.mle.penalised import first_sds, with_penalties_estimated
 from bayeshsmm.mle.progress import Progress, Report
 from bayeshsmm.mle.rough_values import chain_start
-from bayeshsmm.mle.run import Run, best_of
+from bayeshsmm.mle.run import Run, best_of, distinct_maxima
+from bayeshsmm.mle.segmentation import features_of
 from bayeshsmm.mle.starts import Lead, data_driven_start
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.covariates import under_geometric_laws, without_formulas
+from bayeshsmm.models.derived import derive
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of, values_of
+from bayeshsmm.models.parameter import coefficients_of
 
 _SHORT_EM, _SHORT_FINISH = 15, 25
 _WAVE, _MOST_WAVES, _MOST_PATIENCE = 12, 10, 4
@@ -30,6 +35,8 @@ _WAVE, _MOST_WAVES, _MOST_PATIENCE = 12, 10, 4
 _CHEAP = 200_000
 #: Runs that end this close in log-likelihood have found one maximum.
 _SAME = 1e-3
+#: The numbers of some starts that cluster what is left once each individual's mean is taken out.
+_UNDER_EFFECTS = 3, 4, 7, 10
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Search:
     def __init__(self, model: Model, sample: DataSample, settings: Settings) -> None:
         self.model, self.settings = model, settings
         self.likelihood = Likelihood(structure_of(model), sample)
+        self._sds: Params = {}  # of the penalised coefficients, while starts are compared
         self.sharded = is_worth_sharding(self.likelihood)
         # EM has no step for coefficients, so starts are found without the formulas.
         self.plain = without_formulas(model) if model.formulas else model
@@ -58,7 +66,9 @@ class Search:
             self.plain_likelihood = Likelihood(structure_of(self.plain), sample)
         # A stay that is never seen to end would otherwise draw its table out without limit.
         self.most_ages = max(4096, 5 * len(sample.sequences.values) + 1000)
-        if not (model.unset or self.likelihood.structure.markov):
+        if not (
+            model.unset or self.likelihood.structure.markov or self.likelihood.structure.penalties
+        ):
             means = self.likelihood.structure.stays.means(
                 self.likelihood.chain_values(values_of(model))
             )
@@ -69,8 +79,15 @@ class Search:
         """[T, K] those of the formulas on the emissions, if there are any."""
         structure, binding = self.likelihood.structure, self.likelihood.binding
         names = structure.predictors.keys() & structure.of("emission")
-        columns = [binding.matrices[name][binding.layout.row] for name in sorted(names)]
-        return np.column_stack([np.ones(len(binding.layout.row)), *columns]) if names else None
+        row = binding.layout.row
+        columns = [np.ones(len(row))]
+        for name in sorted(names):
+            predictor, matrix = structure.predictors[name], binding.matrices[name][row]
+            columns += predictor.dense_columns(matrix).values()
+            for level, _ in predictor.effects_at(matrix):
+                features = features_of(structure, binding.points, level=True, spread=False)[0][row]
+                columns.append(pd.DataFrame(features).groupby(level).transform("mean").to_numpy())
+        return np.column_stack(columns) if names else None
 
     def _fresh(self) -> Likelihood:
         return self.likelihood.copy(most_ages=self.most_ages)
@@ -114,7 +131,8 @@ class Search:
         settings, params = self.settings, self._inside(params)
         if settings.plain_em:
             return self._by_em(params, settings.max_iter, report)
-        return Run(params) if self.model.formulas else self._by_em(params, _SHORT_EM, report)
+        no_step = self.model.formulas or self.likelihood.structure.penalties
+        return Run(params) if no_step else self._by_em(params, _SHORT_EM, report)
 
     def _by_em(self, params: Params, steps: int, report: Report) -> Run:
         settings, likelihood = self.settings, self.plain_likelihood.copy(most_ages=self.most_ages)
@@ -153,8 +171,12 @@ class Search:
 
     def _with_coefficients(self, plain: Params, number: int) -> Params:
         structure, given = structure_of(self.model), self.model.params
-        params = {name: plain[name] for name in structure.parameters if name in plain}
+        params = {
+            name: plain.get(name, each.default()) for name, each in structure.parameters.items()
+        }
         for name, predictor in structure.predictors.items():
+            if not predictor.terms or coefficients_of(name) in plain:
+                continue
             # On a boundary, no coefficient would have a slope.
             value, constraint = plain.get(name, predictor.base.default()), predictor.base.constraint
             if constraint.bounds[1] == 1 or constraint.zero:
@@ -165,10 +187,66 @@ class Search:
             if parameter.name in given:
                 found = np.where(parameter.free & (number > 0), found, given[parameter.name])
             params[parameter.name] = found
-        return params
+        return params | self._sds
+
+    def from_pilots(
+        self, pilots: list[Model], seed: np.random.SeedSequence, progress: Progress
+    ) -> list[Run]:
+        """Penalised runs from maxima of the model without its penalised terms, the best first."""
+        structure, given = self.likelihood.structure, self.model.params
+        starts = list(map(self._from_pilot, pilots))
+        self._sds = {k: given.get(k, v) for k, v in first_sds(self.likelihood, starts[0]).items()}
+        starts = [start | self._sds for start in starts]
+        starts[0] |= {
+            k: np.nan_to_num(v)
+            for k, v in given.items()
+            if k in structure.penalties or not self.model.unset
+        }
+        objective = Objective(self._fresh(), Pool(self.settings.n_jobs), starts[0])
+        runs, searched = list(map(Run, starts)), self.settings.n_starts is None
+        # Large effects on the emissions can hide the states from a model that has none.
+        if searched and structure.of("emission") & structure.penalties.keys() - given.keys():
+            numbers = zip(_UNDER_EFFECTS, seed.spawn(len(_UNDER_EFFECTS)), strict=True)
+            runs += [self.begin(number, each, progress.show) for number, each in numbers]
+        if len(runs) > 1:
+            runs = [
+                finished(objective, Run(run.params), max_iter=self.settings.max_iter, tol=1e-2)
+                for run in runs
+            ]
+            runs = [replace(run, converged=True) for run in runs]
+            runs = [
+                run for run in distinct_maxima(runs)[:2] if run.loglik > best_of(runs).loglik - 5
+            ] or runs[:1]
+        return [self.finish(run, progress.show, objective) for run in runs]
+
+    def _from_pilot(self, pilot: Model) -> Params:
+        structure, found = structure_of(self.plain), values_of(pilot)
+        if structure.stays.names() != structure_of(pilot).stays.names():
+            typical = structure_of(pilot).typical(
+                found, Likelihood(structure_of(pilot), self.likelihood.sample).binding.matrices
+            )
+            means = derive(structure_of(pilot), one_draw(typical), ["mean_sojourn"])[
+                "mean_sojourn"
+            ][0]
+            count = len(means)
+            found = (
+                chain_start(
+                    structure,
+                    dict(self.plain.params),
+                    means.clip(1, self.likelihood.binding.longest),
+                    np.zeros((count, count)),
+                    1,
+                )
+                | found
+            )
+        return self._with_coefficients(self._inside(found), 1)
 
     def finish(self, run: Run, report: Report = None, objective: Objective | None = None) -> Run:
         objective = objective or Objective(self._fresh())
+        if objective.structure.penalties:
+            return with_penalties_estimated(
+                objective, run.params, self.settings.max_iter, self.settings.tol, report
+            )
         return finished(
             objective, run, max_iter=self.settings.max_iter, tol=self.settings.tol, report=report
         )
@@ -230,10 +308,8 @@ class Search:
         structure = self.likelihood.structure
         if not structure.shifted or all(part.family.memoryless for part in structure.stays.parts):
             return []
-        rough, nested = (
-            replace(self.settings, tol=max(self.settings.tol, _SAME)),
-            under_geometric_laws(self.model),
-        )
+        rough = replace(self.settings, tol=max(self.settings.tol, _SAME))
+        nested = under_geometric_laws(self.model)
         found = best_of(Search(nested, self.likelihood.sample, rough).waves([], seed, progress))
         if not found.usable:
             return []
@@ -257,10 +333,7 @@ class Search:
             return []
         rough = replace(self.settings, tol=max(self.settings.tol, _SAME / 10))
         found = Search(self.model, excerpt_of(self.likelihood), rough).waves([], seed, progress)
-        found = sorted((run for run in found if run.usable), key=lambda run: -run.loglik)
-        maxima = found[:1]
-        for run in found:
-            maxima += [run] * (run.converged and run.loglik < maxima[-1].loglik - 100 * _SAME)
+        maxima = distinct_maxima(found)
         if not maxima:
             return []
         objective = Objective(self._fresh(), Pool(self.settings.n_jobs), maxima[0].params)
@@ -270,10 +343,8 @@ class Search:
         for k, run in enumerate(runs):
             if (before := run.loglik) + 2 * gain > top:
                 runs[k] = run = self.finish(run, progress.show, objective)
-                gain, top = (
-                    max(gain, run.loglik - before),
-                    max(top, run.loglik if run.usable else top),
-                )
+                gain = max(gain, run.loglik - before)
+                top = max(top, run.loglik if run.usable else top)
         sound = top > -np.inf and not any(unused_states(self.likelihood, best_of(runs).params))
         return runs if sound else []
 

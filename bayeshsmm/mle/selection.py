@@ -20,7 +20,14 @@ from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.mle.verdict import FitWarning, warn
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample, without_lags
-from bayeshsmm.models.model import read_data, structure_of, takes_covariates, values_of
+from bayeshsmm.models.model import (
+    is_penalised,
+    read_data,
+    structure_of,
+    takes_covariates,
+    values_of,
+)
+from bayeshsmm.models.penalty import with_new_individuals
 from bayeshsmm.models.recording import recording_of
 from bayeshsmm.models.simulation import resample
 
@@ -108,6 +115,13 @@ def _name(model: Model) -> str:
     return f"{type(model).__name__}({', '.join([*parts, *model.formulas.values()])})"
 
 
+class Selection(pd.DataFrame):
+    """A table of criteria, with the `fits` by the names of its rows."""
+
+    _metadata = ["fits"]
+    fits: dict[Any, MLEFit]
+
+
 def select(
     models: Sequence[Model] | Mapping[Any, Model],
     data: Any,
@@ -118,12 +132,13 @@ def select(
     random_seed: Seed = None,
     progressbar: bool = True,
     **options: Any,
-) -> pd.DataFrame:
+) -> Selection:
     """Fit each model, and tabulate log-likelihood, AIC and BIC in the order given.
 
-    A dict names the rows, and the column ``fit`` holds each `MLEFit`. `options` go to `fit_mle`.
-    Models with different lags, or `Markov` emissions of different orders, are all conditioned on
-    the same points. Likelihoods of different data, or that leave out different stays, are refused.
+    A dict names the rows, and the table's ``fits`` has each `MLEFit` by that name. `options` go to
+    `fit_mle`. Models with different lags, or `Markov` emissions of different orders, are all
+    conditioned on the same points. Likelihoods of different data, or that leave out different
+    stays, are refused.
     """
     listed = list(models.values() if isinstance(models, Mapping) else models)
     tasks, pool, fits = _on_equal_terms(listed, data, known_states, covariates), Pool(n_jobs), []
@@ -138,11 +153,15 @@ def select(
     if len(set(names)) < len(names):
         names = [f"{k}: {name}" for k, name in enumerate(names)]
     index = pd.Index(names, name="model", tupleize_cols=False)
-    columns = "loglik", "n_parameters", "aic", "bic", "converged"
+    penalised = ["edf", "marginal_loglik"] * any(is_penalised(fit.model) for fit in fits)
+    columns = "loglik", "n_parameters", *penalised, "aic", "bic", "converged"
     table = pd.DataFrame({name: [getattr(fit, name) for fit in fits] for name in columns}, index)
-    return table.assign(
-        delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min(), fit=fits
+    table = table.assign(
+        delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min()
     )
+    found = Selection(table)
+    found.fits = dict(zip(names, fits, strict=True))
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,9 +182,10 @@ def _statistic(shared: Any, seed: np.random.SeedSequence) -> float:
     table = pd.concat(tables, axis=1) if tables else None
     table = None if table is None else table.loc[:, ~table.columns.duplicated()]
     like = dataclasses.replace(tasks[0][1], covariates=table)
-    drawn = resample(structure_of(truth), values_of(truth), like, rng, recording)[0]
+    params = with_new_individuals(structure_of(truth).penalties, values_of(truth), rng)
+    drawn = resample(structure_of(truth), params, like, rng, recording)[0]
     null, alternative = (_fitted((model, drawn), rng, options)[0] for model, _ in tasks)
-    return 2 * (alternative.loglik - null.loglik)
+    return 2 * (alternative.marginal_loglik - null.marginal_loglik)
 
 
 def likelihood_ratio_test(
@@ -195,6 +215,6 @@ def likelihood_ratio_test(
     recording = recording_of(structure_of(small.model), values_of(small.model), small.sample)
     shared = small.model, tasks, options, recording
     replicates = np.array(replicated(_statistic, shared, n, n_jobs, rng, progressbar))
-    statistic = 2 * (large.loglik - small.loglik)
+    statistic = 2 * (large.marginal_loglik - small.marginal_loglik)
     p_value = (1 + int((replicates >= statistic - 1e-4).sum())) / (n + 1)
     return LikelihoodRatioTest(statistic, p_value, replicates, small, large)

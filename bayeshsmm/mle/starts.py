@@ -102,12 +102,10 @@ class _Start:
 
     def _states_of_clusters(self, labels: Array) -> Array:
         """Which state each cluster is to be, where the states are not interchangeable."""
-        structure, sample, count, given = (
-            self.structure,
-            self.likelihood.sample,
-            self.count,
-            self.given,
-        )
+        structure = self.structure
+        sample = self.likelihood.sample
+        count = self.count
+        given = self.given
         times, informed = self.times, self.number % 4 < 3
         members = labels == np.arange(count)[:, None]
         if sample.known is not None and (sample.known[times] >= 0).any() and informed:
@@ -123,10 +121,8 @@ class _Start:
                 name: given.get(name, rough[name].mean(0, keepdims=True) + 0 * rough[name])[None]
                 for name in emitted
             }
-            rows, matrices = (
-                self.likelihood.binding.layout.row[times],
-                self.likelihood.binding.matrices,
-            )
+            rows = self.likelihood.binding.layout.row[times]
+            matrices = self.likelihood.binding.matrices
             values |= {name: matrices[name][rows] for name in structure.inputs}
             table = np.maximum(structure.emissions.log_table(NUMPY, values, self.points), -1e6)
             return linear_sum_assignment(members @ table.T + 1e-6 * np.eye(count), maximize=True)[1]

@@ -2,14 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from bayeshsmm import engine
-from bayeshsmm.basics import Params, whole_number
+from bayeshsmm.basics import Labels, Params, whole_number
 from bayeshsmm.data import Design
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Count, Covariance, Real, Simplex
@@ -18,8 +19,9 @@ from bayeshsmm.families.family import check_entries
 from bayeshsmm.models.arguments import rows_of
 from bayeshsmm.models.emissions import EmissionPart, Emissions
 from bayeshsmm.models.parameter import Parameter, coefficients_of
-from bayeshsmm.models.predictor import HAZARD, Predictor
-from bayeshsmm.models.restrictions import Restrictions
+from bayeshsmm.models.penalty import Penalty
+from bayeshsmm.models.predictor import HAZARD, SMOOTH, Predictor
+from bayeshsmm.models.restrictions import Restrictions, shared_along_states
 from bayeshsmm.models.stays import StayPart, Stays
 from bayeshsmm.models.structure import MOST_TRANSITIONS, Structure, named_by
 
@@ -161,7 +163,9 @@ def _formulas_by_name(structure: Structure, formulas: Mapping[str, Design]) -> d
         if (name := named_by(names, text)) is None:
             shown = listed(names[: len(names) - structure.markov], 30)
             raise ValueError(f"formulas names {text!r}, but the parameters are {shown}.")
-        if design.lags and structure.components[name] != "emission":
+        if design.lags and not any(
+            name in part.names.values() for part in structure.emission_parts
+        ):
             raise ValueError(
                 f"The formula of {text} has a lag, but only an emission can depend on earlier "
                 "observations. To lag a covariate, shift its column beforehand."
@@ -193,27 +197,74 @@ def _add_predictors(structure: Structure, given: Params, arguments: Mapping[str,
             HAZARD, Real(), {"state": structure.states}, structure.can_end
         )
     names = [*natural, *structure.pending]
-    limits = Restrictions([*names, *map(coefficients_of, formulas)], arguments)
-    for name in names:
-        if name in natural:
-            natural[name] = limits.applied(natural[name], given, modelled=name in formulas)
+    structure.predictors.update({k: Predictor(k, formulas[k]) for k in names if k in formulas})
+    for name in structure.of_formulas.keys() & names:
+        raise ValueError(f"Two parameters would be called {name}. Rename a state or column.")
+    limits = Restrictions([*names, *structure.of_formulas], arguments)
+    for name in natural:
+        natural[name] = limits.applied(natural[name], given, modelled=name in formulas)
         if name in formulas:
-            structure.predictors[name] = Predictor(name, formulas[name], natural.get(name))
-    ready = {name: each for name, each in structure.predictors.items() if each.ready}
-    one_term_axis = len({each.terms for each in ready.values()}) == 1
+            structure.predictors[name] = Predictor(name, formulas[name], natural[name])
+    for part in structure.parts:
+        _add_family_penalties(structure, part)
+    penalised = {*structure.penalties, *(each.sd.name for each in structure.penalties.values())}
     for name, parameter in natural.items():
         if name not in formulas:
             structure.parameters[name] = parameter
-        elif isinstance(parameter.constraint, Count | Covariance):
+        elif isinstance(parameter.constraint, Count | Covariance) or name in penalised:
             raise ValueError(f"{name} cannot depend on covariates in this model. Drop its formula.")
-        elif name not in ready:
+        elif structure.predictors[name].ready:
+            _add_coefficients(structure, given, structure.predictors[name], limits)
+        else:
             structure.predictors[name].check_entries()
             structure.pending.append(name)
-        else:
-            coefficients = ready[name].coefficients("term" if one_term_axis else f"{name}_term")
-            coefficients = limits.applied(coefficients, given)
-            structure.parameters[coefficients.name] = coefficients
-            if name in given:
-                value = coefficients.holding(ready[name].intercepts(given.pop(name)))
-                given[coefficients.name] = coefficients.checked(value)
-    structure.pending[:] = [coefficients_of(n) if n in formulas else n for n in structure.pending]
+    own = structure.predictors
+    structure.pending[:] = [
+        k for n in structure.pending for k in (own[n].names if n in own else [n])
+    ]
+
+
+def _add_family_penalties(structure: Structure, part: StayPart | EmissionPart) -> None:
+    for local, (sd, which) in part.family.penalties.items():
+        shrunk, spread = (structure.natural[part.names[each]] for each in (local, sd))
+        structure.penalties[part.names[local]] = _consistent(Penalty(shrunk, spread, which))
+        structure.natural[part.names[sd]] = structure.penalties[part.names[local]].sd
+
+
+def _consistent(penalty: Penalty) -> Penalty:
+    """States that share coefficients share their sd too."""
+    if penalty.coefficients.leader is None:
+        return penalty
+    return replace(penalty, sd=shared_along_states(penalty.sd, np.array(True)))
+
+
+def _add_coefficients(
+    structure: Structure, given: Params, predictor: Predictor, limits: Restrictions
+) -> None:
+    name, ready = predictor.name, [each for each in structure.predictors.values() if each.ready]
+
+    def axis(dim: str, labels: Callable[[Predictor], Labels]) -> str:
+        """Formulas share an axis if they agree along it."""
+        return dim if len(set(map(labels, ready)) - {()}) == 1 else f"{name}_{dim}"
+
+    value = given.pop(name, None)
+    if coefficients_of(name) in predictor.names:
+        coefficients = limits.applied(
+            predictor.coefficients(axis("term", lambda p: p.terms)), given
+        )
+        structure.parameters[coefficients.name] = coefficients
+        if value is not None:
+            given[coefficients.name] = coefficients.checked(
+                coefficients.holding(predictor.intercepts(value))
+            )
+    for kind in predictor.kinds:
+        labels = tuple(dict.fromkeys(block.label for each in ready for block in each.blocks[kind]))
+        dim = axis("basis" if kind == SMOOTH else "level", methodcaller("names_along", kind))
+        penalty = predictor.penalty(kind, dim, kind, labels)
+        coefficients, sd = (
+            limits.applied(each, given) for each in (penalty.coefficients, penalty.sd)
+        )
+        structure.penalties[coefficients.name] = penalty = _consistent(
+            replace(penalty, coefficients=coefficients, sd=sd)
+        )
+        structure.parameters.update({coefficients.name: coefficients, sd.name: penalty.sd})

@@ -8,14 +8,16 @@ import pandas as pd
 
 from bayeshsmm.basics import Params, xr
 from bayeshsmm.data.covariates import as_table, select_variables
+from bayeshsmm.data.formula import INTERCEPT
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families.namespace import NUMPY
 from bayeshsmm.families.sojourn import Geometric, Nonparametric
 from bayeshsmm.models.arguments import without
 from bayeshsmm.models.binding import design_matrices
 from bayeshsmm.models.derived import by_pair, derive, derived_parameters
+from bayeshsmm.models.longest_stays import changed_laws
 from bayeshsmm.models.model import Model, holding, structure_of, values_of
-from bayeshsmm.models.parameter import labelled
+from bayeshsmm.models.parameter import coefficients_of, labelled
 from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.shifted_stays import LEFT_OVER, shifted_laws
 from bayeshsmm.models.structure import Structure
@@ -48,7 +50,8 @@ def table_of(model: Model, covariates: Any, named: dict[str, Any]) -> pd.DataFra
 def values_at(model: Model, table: pd.DataFrame, chain_only: bool = False) -> Params:
     """The natural parameters along the rows of a table."""
     structure = structure_of(model)
-    params = values_of(model, *["transition", "sojourn"] * chain_only)
+    params = values_of(model, *["transition", "sojourn"] * chain_only, new_individuals=True)
+    params |= {name: np.nan_to_num(params[name]) for name in params.keys() & structure.penalties}
     if structure.pending:
         raise ValueError("The formulas have not been coded yet. Fit the model first.")
     names = [
@@ -158,3 +161,38 @@ def under_geometric_laws(model: Model) -> Any:
     kind: Any = type(model)
     other = kind(**model._arguments | named | {"sojourn": Geometric()})
     return other.with_params(**{k: v for k, v in model._params.items() if k not in own})
+
+
+def without_penalties(model: Model) -> Any:
+    """The coded model with no smooth or random effect, and with pilots for its laws of stays."""
+    structure, designs = structure_of(model), model._arguments["formulas"]
+    gone = {
+        name
+        for each in structure.predictors.values()
+        for pair in each.kinds.values()
+        for name in pair
+    }
+    for part in structure.stays.parts:
+        if part.family.pilot() is not part.family:
+            own = part.names.values()
+            gone |= {*own, *(k for k, name in structure.of_formulas.items() if name in own)}
+    bare = {
+        k
+        for k, each in structure.predictors.items()
+        if each.kinds and set(each.terms) <= {INTERCEPT}
+    }
+    gone |= {*map(coefficients_of, bare), *(bare & {HAZARD})}
+    named = without(model._arguments, lambda text: structure.named_by(text) in gone)
+    kept = [text for text in named["formulas"] if structure.named_by(text) not in bare]
+    named["formulas"] = {text: designs[text].unpenalised() for text in kept}
+    if not structure.markov:
+        named["sojourn"] = changed_laws(model, lambda _, family: family.pilot())
+    kind: Any = type(model)
+    plain = kind(**model._arguments | named)
+    values = {k: v for k, v in model._params.items() if k in structure_of(plain).parameters}
+    for name in bare - gone:
+        if (given := model._params.get(coefficients_of(name))) is not None:
+            values[name] = structure.natural[name].blanked(
+                structure.predictors[name].from_link(NUMPY, given[..., 0])
+            )
+    return holding(plain, plain._params | values)

@@ -17,7 +17,7 @@ from bayeshsmm.models.forecasting import Tracker
 from bayeshsmm.models.forecasting.sweeps import Sweep
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.methods import ChainModel
-from bayeshsmm.models.model import likelihood_of, structure_of
+from bayeshsmm.models.model import likelihood_of, scorer_of, structure_of
 from bayeshsmm.models.stays import Sojourns
 from bayeshsmm.models.theory import hidden
 from bayeshsmm.models.theory.arrays import MOST_VALUES
@@ -64,7 +64,7 @@ class HiddenModel(ChainModel):
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
         """P(state at t | the data up to t), with the data's index and a column per state."""
-        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        likelihood, params = scorer_of(self, data, known_states, covariates)
         filtered = likelihood.filtered(params)[0]
         likelihood.require_possible(params, filtered.running)
         return self._by_state(likelihood, filtered.probabilities)
@@ -73,14 +73,14 @@ class HiddenModel(ChainModel):
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
         """P(state at t | all the data), with the data's index and a column per state."""
-        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        likelihood, params = scorer_of(self, data, known_states, covariates)
         return self._by_state(likelihood, likelihood.smoothed(params))
 
     def viterbi(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> tuple[pd.Series, float]:
         """A most probable path of states, and log P(path, data) summed over the sequences."""
-        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        likelihood, params = scorer_of(self, data, known_states, covariates)
         path, scores = likelihood.best_path(params)
         states, rows = structure_of(self).states, likelihood.sample.sequences
         labels = as_labels(states, path[rows.table_order])
@@ -97,7 +97,7 @@ class HiddenModel(ChainModel):
         covariates: Any = None,
     ) -> "xr.DataArray":
         """Exact, independent draws of the hidden path given the data, by draw and time."""
-        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        likelihood, params = scorer_of(self, data, known_states, covariates)
         sequences, draws = likelihood.sample.sequences, whole_number("draws", draws, 1)
         check_draws("Paths", draws, len(sequences.values))
         paths = likelihood.drawn_paths(params, draws, np.random.default_rng(random_seed))
@@ -217,7 +217,8 @@ class HSMM(HiddenModel):
         formulas: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(locals())
-        if any(None in part.family.coords().values() for part in structure_of(self).stays.parts):
+        pilots = [part.family.pilot() for part in structure_of(self).stays.parts]
+        if any(None in family.coords().values() for family in pilots):
             raise ValueError(
                 "Hidden stays cannot be measured, so give Nonparametric a max_duration=."
             )

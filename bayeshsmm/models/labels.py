@@ -36,7 +36,7 @@ def permuted(value: Array, dims: tuple[str, ...], order: Array) -> Array:
 
 def _referred(structure: Structure, params: Params) -> Params:
     """The reference category of a multinomial logit goes by position, so a relabelling moves it."""
-    modelled = structure.of_formulas
+    modelled = {coefficients_of(name): name for name in structure.predictors}
     return {
         name: structure.predictors[modelled[name]].referred(value) if name in modelled else value
         for name, value in params.items()
@@ -106,6 +106,12 @@ class Symmetry:
         for predictor in structure.predictors.values():
             base = predictor.base
             marks.append(((*base.dims, "term"), predictor.uses))
+            # Independent effects on logits mean something else under another reference.
+            marks += [
+                (each.dims, each.active)
+                for each in map(structure.parameters.get, predictor.names[bool(predictor.terms) :])
+                if each
+            ]
             marks.append((base.dims, np.where(base.fixed, base.default(), np.inf)))
         return marks
 
@@ -209,7 +215,11 @@ class Symmetry:
         order = self.cheapest((self._identity[:, None] - rank)[None] ** 2.0)[0]
         ordered = self._with_components(one_draw(relabelled(structure, params, order)), None)
         params = {name: value[0] for name, value in ordered.items()}
-        given = {k: v for k, v in given.items() if structure.parameters[k].free.any()}
+        given = {
+            k: np.nan_to_num(v) if k in structure.penalties else v
+            for k, v in given.items()
+            if structure.parameters[k].free.any()
+        }
         return self.matched(params, given) if given else params
 
     @cached_property
@@ -231,7 +241,7 @@ class Symmetry:
         }
         own = [k for k, p in structure.natural.items() if sum(d in STATE_DIMS for d in p.dims) == 1]
         mixed = {name for part in structure.emission_parts for name in part.by_component}
-        chosen = [name for name in own if name in named - {"initial"} - mixed]
+        chosen = [name for name in own if name in named - {"initial"} - mixed - structure.sds]
         features = [values["transition"].sum(1)[..., None] * ("transition" in named)]
         features += self._features(chosen, values, draws, kept=2)
         for part in structure.emission_parts:  # what does not depend on the order of components
@@ -259,7 +269,8 @@ class Symmetry:
             unit = units.get(name, 1.0)
             features += _evened(values[name] / unit, structure.natural[name].constraint)
             if name in structure.predictors:
-                features.append(draws[coefficients_of(name)] * self._matrices[name].std(0) / unit)
+                columns = structure.predictors[name].dense_columns(self._matrices[name])
+                features += [draws[k] * x.std(0) / unit for k, x in columns.items()]
         flat = [feature.reshape(*feature.shape[:kept], -1) for feature in features]
         return [np.nan_to_num(feature, posinf=0.0, neginf=0.0) for feature in flat]
 

@@ -11,6 +11,7 @@ from bayeshsmm.data.expressions import Lag
 from bayeshsmm.data.feedback import Feedback
 from bayeshsmm.data.symbols import is_number, listed
 from bayeshsmm.models.binding import DataSample, without_lags
+from bayeshsmm.models.predictor import whole_matrix
 from bayeshsmm.models.structure import Structure
 
 #: The share of observations that gaps may rob of their lags before a fit is refused.
@@ -135,8 +136,9 @@ def for_coding(structure: Structure, table: pd.DataFrame | None) -> tuple[Any, b
     table = table.reset_index(drop=True).assign(**columns)
     for design in (d for each in structure.predictors.values() for d in each.formulas.values()):
         if design.lags and design.terms is None:
-            learned = design.coded(table, made_up=True).learned
-            for call in (call for call in learned if "lag(" in call):
+            coded = design.coded(table, made_up=True)
+            calls = [*coded.learned, *(block.label for block in coded.blocks if not block.factor)]
+            for call in (call for call in calls if "lag(" in call):
                 raise ValueError(
                     f"{call} learns its scale or knots from data, so this model cannot simulate "
                     "before it is fitted. Write the transform with numbers, or fit first."
@@ -177,38 +179,31 @@ def fed_back(
     """
     emissions, memory, first = structure.emissions, structure.memory, before_the_start(structure)
     assert emissions is not None
-    lengths, columns = (
-        np.diff(ends, prepend=0),
-        {lag: _column(structure, lag) for lag in structure.lags},
-    )
+    lengths = np.diff(ends, prepend=0)
+    columns = {lag: _column(structure, lag) for lag in structure.lags}
     # Each sequence has room before it for its first lags.
     room = np.arange(ends[-1]) + memory * (1 + np.repeat(np.arange(len(ends)), lengths))
     drawn = np.empty((len(paths), room[-1] + 1, len(first)))
     before = first if before is None else np.where(np.isnan(before), first, before)
     drawn[:, room[ends - lengths][:, None] + np.arange(-memory, 0)] = before
     rows_of = _rows_by_step(structure, table, {k: first[c : c + 1] for k, c in columns.items()})
-    emitted, going = structure.of("emission"), -1
+    emitted, going = structure.names_of(emissions=True), -1
     for step in range(lengths.max()):
         if going != (starts := (ends - lengths)[lengths > step]).size:
             going, draw = starts.size, np.repeat(np.arange(len(paths)), starts.size)
             origin, lanes = np.tile(starts, len(paths)), np.arange(len(draw))
-            own = {
-                k: v[draw] if len(v) > 1 else np.broadcast_to(v, (len(draw), *v.shape[1:]))
-                for k, v in draws.items()
-                if k in emitted
-            }
+            which = draw if len(next(iter(draws.values()))) > 1 else 0 * draw
+            own = {k: v[which] for k, v in draws.items() if k in emitted}
         t = origin + step
         at, states = room[t], paths[draw, t]
         lags = {
             k.name: _as_covariate(structure, c, drawn[draw, at - k.steps, c])
             for k, c in columns.items()
         }
-        values = own | {name: rows(own, t, lags) for name, rows in rows_of.items()}
+        values = own | {name: rows(draws, which, t, lags) for name, rows in rows_of.items()}
         for part in emissions.parts:
-            params, where = (
-                part.by_state(values),
-                slice(None) if part.family.vector else part.column,
-            )
+            params = part.by_state(values)
+            where = slice(None) if part.family.vector else part.column
             if order := part.family.memory:
                 recent = drawn[draw[:, None], at[:, None] + np.arange(-order, 0), part.column]
                 found = part.family.draw_after(rng, params, states, lanes, recent)
@@ -225,8 +220,8 @@ def fed_back(
 def _rows_by_step(
     structure: Structure, table: pd.DataFrame, first: dict[Lag, Array]
 ) -> dict[str, Any]:
-    """For each modelled parameter or input, a function from coefficients, steps and lags to its
-    values [steps, S, ...]."""
+    """For each modelled parameter or input, a function from coefficients, draws, steps and lags
+    to its values [steps, S, ...]."""
     before = {
         k.name: _as_covariate(structure, _column(structure, k), x)[0] for k, x in first.items()
     }
@@ -234,18 +229,22 @@ def _rows_by_step(
     def of_design(design: Any) -> Any:
         if design.lags:
             return Feedback(design, table, before)
-        matrix = design.matrix(table)
+        matrix = whole_matrix(design, table)
         return lambda t, _: matrix[t]
 
     def of_predictor(predictor: Any) -> Any:
         each = list(map(of_design, predictor.formulas.values()))
-        return lambda own, t, lags: predictor.values_by_row(
-            own, predictor.joined([f(t, lags) for f in each])
-        )
+
+        def values(draws: Params, which: Array, t: Array, lags: Any) -> Array:
+            return predictor.values_by_row(
+                draws, which, predictor.joined([f(t, lags) for f in each])
+            )
+
+        return values
 
     def of_input(given: Any) -> Any:
         matrix = given.matrix(table) * np.ones(len(structure.states))
-        return lambda own, t, lags: matrix[t]
+        return lambda draws, which, t, lags: matrix[t]
 
     return {
         name: of_input(each) if name in structure.inputs else of_predictor(each)

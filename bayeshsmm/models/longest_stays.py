@@ -1,11 +1,14 @@
-"""Where a nonparametric law of observed stays ends if its user did not say, and what lies past."""
+"""Where a flexible law of stays ends if its user did not say, and what lies past."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayeshsmm.basics import Array
+from bayeshsmm.basics import Array, Labels
+from bayeshsmm.families import Sojourn
 from bayeshsmm.models.structure import Structure
 
 
@@ -45,3 +48,34 @@ def open_ended(structure: Structure) -> Structure:
     stays = structure.stays
     opened = stays.with_families(lambda part: part.family.open_ended(stays.state[part.windows]))
     return replace(structure, stays=opened)
+
+
+def _laws(model: Any) -> dict[Any, Sojourn]:
+    given = model._arguments.get("sojourn", {})
+    return dict(given) if isinstance(given, Mapping) else {None: given}
+
+
+def needs_measuring(model: Any) -> bool:
+    """Whether a law of stays waits for runs to give it a cap or knots."""
+    return any(None in family.coords().values() for family in _laws(model).values())
+
+
+def changed_laws(model: Any, change: Callable[[Any, Sojourn], Sojourn]) -> Any:
+    """The model's sojourn argument, with each law changed by its key."""
+    families = {key: change(key, family) for key, family in _laws(model).items()}
+    return families.get(None, families)
+
+
+def measured_laws(model: Any, states: Labels, codes: Array, ends: Array) -> Any:
+    """The model's sojourn argument, with all that the runs in a path of states decide."""
+    structure = model._structure
+    runs = runs_of(codes, ends, structure is None or structure.irreducible)
+    runs = runs if structure is None else runs[structure.can_end[runs["state"]]]
+
+    def measured(key: Any, family: Sojourn) -> Sojourn:
+        own = key[0] if isinstance(key, tuple) else key
+        return family.measured(
+            runs if key is None else runs[runs["state"] == states.index(own)], len(states)
+        )
+
+    return changed_laws(model, measured)

@@ -13,6 +13,7 @@ from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, Seed, brief, frozen, whole_number
 from bayeshsmm.data import Design, Sequences, read_covariates, read_known_states, read_sequences
 from bayeshsmm.data.labelled import Labelled
+from bayeshsmm.data.penalised import level_key
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Family, Real
 from bayeshsmm.families.emission.base import Emission
@@ -21,7 +22,9 @@ from bayeshsmm.models import lags, simulation
 from bayeshsmm.models.arguments import tidy_arguments
 from bayeshsmm.models.binding import DataSample, check_size
 from bayeshsmm.models.building import build_structure
+from bayeshsmm.models.integration import integrated
 from bayeshsmm.models.likelihood import Likelihood
+from bayeshsmm.models.penalty import Penalty, with_new_individuals
 from bayeshsmm.models.predictor import HAZARD
 from bayeshsmm.models.structure import Structure
 
@@ -217,16 +220,30 @@ class Model:
         raise NotImplementedError
 
     def _resolved(self, changes: dict[str, Any], table: Any, made_up: bool = False) -> Self:
-        """The model with other arguments, and its formulas coded if there is a `table`."""
+        """The model with other arguments, and its formulas coded if there is a `table`. Individuals
+        that are new in it have effects of NaN."""
         designs = self._arguments["formulas"]
-        if table is not None and any(design.terms is None for design in designs.values()):
-            coded = {k: design.coded(table, made_up=made_up) for k, design in designs.items()}
-            changes = changes | {"formulas": coded}
+        if table is not None:
+            coded = {
+                k: v.coded(table, made_up=made_up).for_levels_of(table) for k, v in designs.items()
+            }
+            changes = changes if coded == designs else changes | {"formulas": coded}
         if not changes:
             return self
-        model = type(self)(**self._arguments | changes)
-        modelled = structure_of(model).predictors
-        return model.with_params(**{k: v for k, v in self._params.items() if k not in modelled})
+        model, old = type(self)(**self._arguments | changes), self._structure
+        new, effects = structure_of(model), _effects_by_level(old, self._params)
+        kept = {
+            k: v for k, v in self._params.items() if k not in new.predictors and k not in effects
+        }
+        model = model.with_params(**kept)
+        for name, known in effects.items():
+            penalty = new.penalties[name]
+            unknown = penalty.coefficients.blanked(np.full(penalty.coefficients.shape, np.nan))
+            columns = [
+                known.get(key, unknown[..., k]) for k, key in enumerate(_level_keys(penalty))
+            ]
+            model = holding(model, model._params | {name: np.stack(columns, axis=-1)})
+        return model
 
     def _covariates(self, covariates: Any, sequences: Sequences | None, lengths: Any = None) -> Any:
         designs = self._structure.designs if self._structure else self._arguments["formulas"]
@@ -248,7 +265,7 @@ class Model:
         It is -inf for data that the model cannot produce. With `known_states` it is the joint
         probability of the data and those states.
         """
-        likelihood, params = likelihood_of(self, data, known_states, covariates)
+        likelihood, params = scorer_of(self, data, known_states, covariates)
         values = likelihood.per_sequence(params)
         if per_sequence:
             return pd.Series(values, index=likelihood.sample.sequences.keys, name="loglik")
@@ -271,11 +288,11 @@ class Model:
             tables = isinstance(whole, pd.DataFrame)
             return [piece.reset_index(drop=True) for piece in pieces] if tables else pieces
 
-        coded, rng = (
-            self._resolved({}, *lags.for_coding(structure_of(self), table)),
-            np.random.default_rng(seed),
-        )
-        return split, *simulation.draw(structure_of(coded), values_of(coded), ends, table, rng)
+        coded = self._resolved({}, *lags.for_coding(structure_of(self), table))
+        rng = np.random.default_rng(seed)
+        structure, params = structure_of(coded), values_of(coded, new_individuals=True)
+        params = with_new_individuals(structure.penalties, params, rng, unknown=True)
+        return split, *simulation.draw(structure, params, ends, table, rng)
 
     def to_dict(self) -> dict[str, Any]:
         """The model as JSON values."""
@@ -312,6 +329,20 @@ class Model:
         return holding(model, params)
 
 
+def _level_keys(penalty: Penalty) -> list[tuple[int, str]]:
+    return [
+        (k, level_key(level)) for k, (_, level) in zip(penalty.which, penalty.levels, strict=True)
+    ]
+
+
+def _effects_by_level(structure: Structure | None, params: Params) -> dict[str, dict[Any, Array]]:
+    return {
+        name: dict(zip(_level_keys(penalty), np.moveaxis(params[name], -1, 0), strict=True))
+        for name, penalty in (structure.penalties if structure else {}).items()
+        if penalty.levels and name in params
+    }
+
+
 def structure_of(model: Model) -> Structure:
     """Everything but the values."""
     if model._structure is None:
@@ -319,15 +350,36 @@ def structure_of(model: Model) -> Structure:
     return model._structure
 
 
-def values_of(model: Model, *components: str) -> Params:
-    """The values of these components, by default all; refused if any is unset."""
-    wanted = structure_of(model).of(*components)
-    if unset := [name for name in model.unset if name in wanted]:
+def values_of(model: Model, *components: str, new_individuals: bool = False) -> Params:
+    """The values of these components, by default all; refused if any is unset. For a caller that
+    can take `new_individuals`, their effects are NaN."""
+    structure = structure_of(model)
+    wanted, params = structure.of(*components), model._params
+    for name, penalty in structure.penalties.items():
+        effects = penalty.coefficients
+        if penalty.levels and name not in params and new_individuals:
+            params = params | {name: effects.blanked(np.full(effects.shape, np.nan))}
+        if penalty.levels and name in params.keys() & wanted and not new_individuals:
+            for place in np.argwhere(np.isnan(params[name]))[:1, -1]:
+                factor, level = penalty.levels[place]
+                raise ValueError(
+                    f"The level {level!r} of {factor!r} was not fitted, and this call needs its "
+                    "effect. Fit it with the others, or use model.at() for a typical individual."
+                )
+    if unset := [name for name in model.unset if name in wanted and name not in params]:
         raise ValueError(
             f"This needs a value for {', '.join(unset)}. Give them when building the model or "
             "with with_params, or estimate them: bh.fit_mle(model, data).model."
         )
-    return {name: value for name, value in model._params.items() if name in wanted}
+    return {name: value for name, value in params.items() if name in wanted}
+
+
+def is_penalised(model: Model) -> bool:
+    """Whether it has random effects or smooths, which may still wait for their knots."""
+    structure = structure_of(model)
+    return bool(structure.penalties) or any(
+        p.family.pilot() is not p.family for p in structure.stays.parts
+    )
 
 
 def takes_covariates(model: Model) -> bool:
@@ -401,6 +453,15 @@ def likelihood_of(
     model, sample = read_data(model, data, known_states, covariates)
     params = values_of(model)
     return Likelihood(structure_of(model), sample), params
+
+
+def scorer_of(
+    model: Model, data: Any, known_states: Any = None, covariates: Any = None
+) -> tuple[Any, Params]:
+    """`likelihood_of`, with the effects of any new individuals integrated out."""
+    model, sample = read_data(model, data, known_states, covariates)
+    params = values_of(model, new_individuals=True)
+    return integrated(Likelihood(structure_of(model), sample), params), params
 
 
 def _plain(value: Any) -> Any:

@@ -10,11 +10,10 @@ from bayeshsmm import engine
 from bayeshsmm.basics import Seed
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import as_labels
-from bayeshsmm.families import Sojourn
 from bayeshsmm.families.emission.symbols import found_labels
 from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.longest_stays import runs_of
+from bayeshsmm.models.longest_stays import measured_laws, needs_measuring
 from bayeshsmm.models.methods import ChainModel
 from bayeshsmm.models.model import read_data, structure_of, values_of
 from bayeshsmm.models.stays import Sojourns
@@ -85,23 +84,13 @@ class SemiMarkovChain(ObservedModel):
         return float(Likelihood(structure, sample).per_sequence(params).sum())
 
     def _decided_by(self, sequences: Sequences) -> dict[str, Any]:
-        changes, given = super()._decided_by(sequences), self._arguments["sojourn"]
-        families = given if isinstance(given, Mapping) else {None: given}
-        if not any(None in family.coords().values() for family in families.values()):
+        changes = super()._decided_by(sequences)
+        if not needs_measuring(self):
             return changes
         states = changes.get("states", self.states)
-        recurrent = self._structure is None or self._structure.irreducible
-        runs = runs_of(state_codes(states, sequences), sequences.ends, recurrent)
-        if self._structure is not None:
-            runs = runs[self._structure.can_end[runs["state"]]]
-
-        def resolved(key: Any, family: Sojourn) -> Sojourn:
-            own = key[0] if isinstance(key, tuple) else key
-            counted = runs if key is None else runs[runs["state"] == states.index(own)]
-            return family.measured(counted, len(states))
-
-        families = {key: resolved(key, family) for key, family in families.items()}
-        return changes | {"sojourn": families if isinstance(given, Mapping) else families[None]}
+        return changes | {
+            "sojourn": measured_laws(self, states, state_codes(states, sequences), sequences.ends)
+        }
 
 
 class MarkovChain(ObservedModel):

@@ -1,6 +1,6 @@
 """One named array of a model: its axes, its constraint and which entries are estimated."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -246,3 +246,17 @@ def labelled(
         for k, v in values.items()
     }
     return xr.Dataset(variables, first | coords)
+
+
+def chosen(
+    quantities: Mapping[str, Parameter],
+    names: str | Iterable[str] | None,
+    unlisted: Collection[str],
+) -> dict[str, Parameter]:
+    """Those that a user's `var_names` asks for; by default all but the `unlisted`."""
+    if names is None:
+        return {name: each for name, each in quantities.items() if name not in unlisted}
+    names = [names] if isinstance(names, str) else list(names)
+    for name in (name for name in names if name not in quantities):
+        raise ValueError(f"There is no estimate of {name!r}. Choose from {listed(quantities, 30)}.")
+    return {name: quantities[name] for name in names}

@@ -12,12 +12,22 @@ from bayeshsmm.basics import Array, Labels, Params, quietly
 from bayeshsmm.data import Design
 from bayeshsmm.data.expressions import Lag
 from bayeshsmm.data.formula import INTERCEPT
-from bayeshsmm.families import Real, Simplex
+from bayeshsmm.data.parsing import parsed
+from bayeshsmm.data.penalised import Block
+from bayeshsmm.families import Positive, Real, Simplex
+from bayeshsmm.families.family import check_entries
 from bayeshsmm.families.namespace import NUMPY, Namespace
 from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
+from bayeshsmm.models.penalty import Penalty
 
 #: The shift of the logit of each state's hazard. It has no value of its own, only a formula.
 HAZARD = "hazard"
+SMOOTH, RANDOM = "smooth", "effect"
+
+
+def whole_matrix(design: Design, table: pd.DataFrame) -> Array:
+    matrix = design.matrix(table)
+    return np.hstack([matrix, design.penalised_matrix(table)]) if design.blocks else matrix
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,23 @@ class Predictor:
     @property
     def lags(self) -> tuple[Lag, ...]:
         return tuple(dict.fromkeys(lag for design in self.formulas.values() for lag in design.lags))
+
+    @cached_property
+    def kinds(self) -> dict[str, tuple[str, str]]:
+        """The names of the coefficients and of their sd, for the kinds of penalised term it has."""
+        parts, found = [parsed(design.formula) for design in self.formulas.values()], {}
+        if any(each.smooths for each in parts):
+            found[SMOOTH] = f"{self.name}_smooth", f"{self.name}_smooth_sd"
+        if any(each.randoms for each in parts):
+            found[RANDOM] = f"{self.name}_random", f"{self.name}_sd"
+        return found
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the parameters that replace this one. A hazard may have no plain term."""
+        factors = any(parsed(design.formula).factors for design in self.formulas.values())
+        plain = [coefficients_of(self.name)] * (self.name != HAZARD or factors or not self.kinds)
+        return [*plain, *(name for pair in self.kinds.values() for name in pair)]
 
     @property
     def ready(self) -> bool:
@@ -127,8 +154,88 @@ class Predictor:
         constant = self._by_entry([design.constant for design in self.formulas.values()])
         return constant * (self.name != HAZARD)
 
+    @cached_property
+    def blocks(self) -> dict[str, list[Block]]:
+        """The penalised terms of all the formulas, by kind."""
+        merged: dict[str, Block] = {}
+        for block in (block for design in self.formulas.values() for block in design.blocks):
+            if merged.setdefault(block.label, block) != block:
+                raise ValueError(
+                    f"The formulas of {self.name} differ in {block.label}. Write it alike in all."
+                )
+        return {
+            kind: [block for block in merged.values() if (block.factor is None) == (kind == SMOOTH)]
+            for kind in (SMOOTH, RANDOM)
+        }
+
+    def uses_blocks(self, labels: Labels) -> Array:
+        """[*shape, labels] whether an entry's formula has a penalised term."""
+        own = [[block.label for block in design.blocks] for design in self.formulas.values()]
+        rows = np.array([[label in each for label in labels] for each in [*own, []]], bool)
+        return rows[self.owner] & (self.base.free & ~self.reference)[..., None]
+
+    def names_along(self, kind: str) -> Labels:
+        """Those of the penalised coefficients. A lone random effect has its levels as they are."""
+        blocks = self.blocks[kind]
+        if kind == SMOOTH or len(blocks) == 1:
+            return tuple(name for block in blocks for name in block.names)
+        return tuple(f"{block.label}[{level}]" for block in blocks for level in block.names)
+
+    def penalty(self, kind: str, dim: str, sd_dim: str, labels: Labels) -> Penalty:
+        """Along `sd_dim` lie the `labels` of the model's terms of this kind."""
+        blocks = self.blocks[kind]
+        (name, sd_name) = self.kinds[kind]
+        used = self.uses_blocks(labels)
+        place = np.repeat(
+            [labels.index(each.label) for each in blocks], [len(each.names) for each in blocks]
+        )
+        free = np.concatenate([np.arange(len(each.names)) < each.free for each in blocks])
+        coords = self.base.coords
+        check_entries(name, self.base.active.size * len(place))
+        coefficients = Parameter.new(
+            name, Real(), {**coords, dim: self.names_along(kind)}, used[..., place]
+        )
+        sd = Parameter.new(sd_name, Positive(zero=True), {**coords, sd_dim: labels}, used)
+        levels = tuple(
+            (each.factor, level) for each in blocks if each.factor for level in each.names
+        )
+        return Penalty(
+            replace(coefficients, base=self.base),
+            replace(sd, base=self.base),
+            np.where(free, -1, place),
+            levels,
+        )
+
+    @cached_property
+    def _smooth_columns(self) -> slice:
+        return slice(
+            len(self.terms), len(self.terms) + sum(each.width for each in self.blocks[SMOOTH])
+        )
+
+    def effects_at(self, matrix: Array) -> list[tuple[Array, Array]]:
+        """For each random effect, every row's position among the coefficients, and its factor."""
+        first = self._smooth_columns.stop
+        columns = range(first, first + 2 * len(self.blocks[RANDOM]), 2)
+        return [(matrix[:, c].astype("int64"), matrix[:, c + 1]) for c in columns]
+
+    def dense_columns(self, matrix: Array) -> Params:
+        """Those of a `matrix` that multiply the plain coefficients and the smooths', by name."""
+        found = {coefficients_of(self.name): matrix[:, : len(self.terms)]} if self.terms else {}
+        if SMOOTH in self.kinds:
+            found[self.kinds[SMOOTH][0]] = matrix[:, self._smooth_columns]
+        return found
+
+    def mean_squares(self, matrix: Array) -> Params:
+        """For each coefficient, the mean over the rows of the square of what it multiplies."""
+        found = {name: (columns**2).mean(0) for name, columns in self.dense_columns(matrix).items()}
+        if RANDOM in self.kinds:
+            size = len(self.names_along(RANDOM))
+            sums = [np.bincount(at, x**2, size) for at, x in self.effects_at(matrix)]
+            found[self.kinds[RANDOM][0]] = np.sum(sums, axis=0) / len(matrix)
+        return found
+
     def coefficients(self, dim: str) -> Parameter:
-        """The parameter that replaces this one."""
+        """Those of the terms that have no penalty."""
         if not self.terms:
             raise ValueError(
                 "The law of the stays sets the level of the hazard, so its formula needs a "
@@ -143,10 +250,8 @@ class Predictor:
                     f"The terms of {design.formula!r} add up to a constant, but the law of the "
                     "stays sets the level of the hazard. Remove the '0' or '- 1'."
                 )
-        coords, active = (
-            {**self.base.coords, dim: self.terms},
-            self.uses & ~self.reference[..., None],
-        )
+        coords = {**self.base.coords, dim: self.terms}
+        active = self.uses & ~self.reference[..., None]
         return replace(
             Parameter.new(coefficients_of(self.name), Real(), coords, active), base=self.base
         )
@@ -155,19 +260,27 @@ class Predictor:
         """The terms at each row of a table. `built` keeps each formula's matrix for others."""
         built = {} if built is None else built
         for design in self.formulas.values():
-            built[design] = built[design] if design in built else design.matrix(table)
+            built[design] = built[design] if design in built else whole_matrix(design, table)
         return self.joined([built[design] for design in self.formulas.values()])
 
     def joined(self, matrices: list[Array]) -> Array:
-        """`matrix`, from those of its formulas."""
+        """`matrix`, from those of its formulas: the terms, the smooths and then the effects."""
         designs = list(self.formulas.values())
-        if designs[0].terms == self.terms and self.name != HAZARD:
+        if designs[0].terms == self.terms and self.name != HAZARD and not self.kinds:
             return matrices[0]
         columns = {INTERCEPT: np.ones(len(matrices[0]))}
         for design, matrix in zip(designs, matrices, strict=True):
-            matrix = matrix - design.coding["means"] if self.name == HAZARD else matrix
-            columns |= dict(zip(design.terms or (), matrix.T, strict=True))
-        return np.column_stack([columns[term] for term in self.terms])
+            ends = np.cumsum([len(design.terms or ()), *(block.width for block in design.blocks)])
+            plain, *penalised = np.split(matrix, ends[:-1], axis=1)
+            plain = plain - design.coding["means"] if self.name == HAZARD else plain
+            columns |= dict(zip(design.terms or (), plain.T, strict=True))
+            columns |= {block.label: x for block, x in zip(design.blocks, penalised, strict=True)}
+        first = 0
+        for block in self.blocks[RANDOM]:
+            columns[block.label] = columns[block.label] + [first, 0]
+            first = first + len(block.names)
+        labels = [block.label for kind in (SMOOTH, RANDOM) for block in self.blocks[kind]]
+        return np.column_stack([columns[label] for label in (*self.terms, *labels)])
 
     @quietly
     def intercepts(self, value: Array) -> Array:
@@ -184,18 +297,30 @@ class Predictor:
 
     def values(self, xp: Namespace, params: Params, matrix: Array) -> Array:
         """The parameter, [rows, ...], at each row of its `matrix`."""
-        coefficients = params[coefficients_of(self.name)]
-        linked = coefficients.reshape((-1, len(self.terms))) @ matrix.T
+        entries = self.base.active.size
+        terms = [
+            params[k].reshape((entries, -1)) @ x.T for k, x in self.dense_columns(matrix).items()
+        ]
+        for at, x in self.effects_at(matrix):
+            terms.append(params[self.kinds[RANDOM][0]].reshape((entries, -1))[:, at] * x)
+        linked = sum(terms[1:], terms[0])
         return self.from_link(xp, linked.T.reshape((matrix.shape[0], *self.base.shape)))
 
-    def values_by_row(self, params: Params, matrix: Array) -> Array:
-        """`values`, where each row has coefficients of its own, along a leading axis."""
-        linked = np.einsum("n...t,nt->n...", params[coefficients_of(self.name)], matrix)
-        return self.from_link(NUMPY, linked)
+    def values_by_row(self, params: Params, draws: Array, matrix: Array) -> Array:
+        """`values`, where each row has its own one of the `draws` along the leading axis."""
+        dense = self.dense_columns(matrix).items()
+        terms = [np.einsum("n...t,nt->n...", params[k][draws], x) for k, x in dense]
+        terms += [
+            (params[self.kinds[RANDOM][0]][draws, ..., at].T * x).T
+            for at, x in self.effects_at(matrix)
+        ]
+        return self.from_link(NUMPY, sum(terms[1:], terms[0]))
 
     def typical(self, params: Params, matrix: Array) -> Array:
-        """The parameter, with any leading axes, where the terms have their means."""
-        return self.from_link(NUMPY, params[coefficients_of(self.name)] @ matrix.mean(0))
+        """The parameter, with any leading axes, where the terms have their means and the random
+        effects are 0."""
+        terms = [params[k] @ x.mean(0) for k, x in self.dense_columns(matrix).items()]
+        return self.from_link(NUMPY, sum(terms, np.zeros(params[self.names[0]].shape[:-1])))
 
     def score(self, on_link: Array, values: Array, matrix: Array) -> Params:
         """From the gradient at each row, as `Likelihood.score` defines it, to the coefficients."""
@@ -204,11 +329,13 @@ class Predictor:
                 on_link, values = on_link * self.base.free, values * self.base.free
                 values = np.nan_to_num(values / values.sum(-1, keepdims=True))
             on_link = on_link - values * on_link.sum(-1, keepdims=True)
-        return {
-            coefficients_of(self.name): (on_link.reshape(len(matrix), -1).T @ matrix).reshape(
-                self.uses.shape
-            )
-        }
+        by_entry = on_link.reshape(len(matrix), -1).T
+        found = {name: by_entry @ columns for name, columns in self.dense_columns(matrix).items()}
+        if effects := self.effects_at(matrix):
+            size = sum(len(block.names) for block in self.blocks[RANDOM])
+            sums = [[np.bincount(at, x * each, size) for each in by_entry] for at, x in effects]
+            found[self.kinds[RANDOM][0]] = np.sum(sums, axis=0)
+        return {name: score.reshape(*self.base.shape, -1) for name, score in found.items()}
 
     def from_link(self, xp: Namespace, linked: Array) -> Array:
         """Values from the link scale, with structural zeros and fixed entries in place."""
@@ -217,10 +344,8 @@ class Predictor:
             return constraint.inverse(xp, linked)
         if not isinstance(constraint, Simplex):
             return xp.where(free, constraint.inverse(xp, linked), self._constants)
-        closed, room = (
-            ~free & free.any(-1, keepdims=True),
-            1 - self._constants.sum(-1, keepdims=True),
-        )
+        closed = ~free & free.any(-1, keepdims=True)
+        room = 1 - self._constants.sum(-1, keepdims=True)
         return constraint.inverse(xp, linked + closed * -1e4) * (free * room) + self._constants
 
     @cached_property

@@ -77,10 +77,7 @@ def _fixed(parameter: Parameter, texts: list[str], values: Any) -> Parameter:
 def _shared(parameter: Parameter, texts: list[str]) -> Parameter:
     if not texts:
         return parameter
-    base, states = (
-        parameter.base or parameter,
-        tuple(k for k, dim in enumerate(parameter.dims) if dim in STATE_DIMS),
-    )
+    base, states = parameter.base or parameter, _state_axes(parameter)
     if not states:
         raise ValueError(f"shared names {texts[0]!r}, which does not differ by state. Drop it.")
     if base.name in ("initial", "transition") and not _has_common_reference(parameter):
@@ -92,11 +89,19 @@ def _shared(parameter: Parameter, texts: list[str]) -> Parameter:
     chosen = np.zeros(parameter.shape, bool)
     for text in texts:
         chosen |= _terms_named(parameter, text)
-    tied = chosen & parameter.active & ~parameter.fixed
     if isinstance(base.constraint, Simplex) and base.dims != STATE_DIMS:
         rows = base.active.any(-1, keepdims=True)
         if (rows & (base.active != base.active.any(states, keepdims=True))).any():
             raise ValueError(f"{base.name} is shared, but its zeros differ by state. Give one row.")
+    return shared_along_states(parameter, chosen)
+
+
+def _state_axes(parameter: Parameter) -> tuple[int, ...]:
+    return tuple(k for k, dim in enumerate(parameter.dims) if dim in STATE_DIMS)
+
+
+def shared_along_states(parameter: Parameter, chosen: Array) -> Parameter:
+    tied, states = chosen & parameter.active & ~parameter.fixed, _state_axes(parameter)
     position = np.arange(tied.size).reshape(tied.shape)
     first = np.where(tied, position, tied.size).min(states, keepdims=True)
     return replace(parameter, leader=np.where(tied, first, position))

@@ -42,21 +42,17 @@ def _each_draw(
     kept: Array | None = None,
 ) -> Iterator[tuple[Array, list[Array]]]:
     """A path and each part's observations, for each set of values along the leading axis."""
-    chain, emissions, count = (
-        Unobserved(structure, ends, table),
-        structure.emissions,
-        len(next(iter(draws.values()))),
-    )
+    chain = Unobserved(structure, ends, table)
+    emissions = structure.emissions
+    count = len(next(iter(draws.values())))
     each = ({name: value[k] for name, value in draws.items()} for k in range(count))
     if emissions is None:
         yield from ((_path(chain, params, rng), []) for params in each)
     elif not structure.lags:
         rows, matrices = covariate_rows(structure.designs_of(emissions=True), table)
         for params in each:
-            path, values = (
-                _path(chain, params, rng),
-                quietly(structure.emission_values)(params, matrices),
-            )
+            path = _path(chain, params, rng)
+            values = quietly(structure.emission_values)(params, matrices)
             yield (
                 path,
                 quietly(emissions.draw)(rng, values, path, path if rows is None else rows, ends),

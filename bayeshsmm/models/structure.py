@@ -13,6 +13,7 @@ from bayeshsmm.families.namespace import NUMPY, Namespace
 from bayeshsmm.models.emissions import EmissionPart, Emissions
 from bayeshsmm.models.matrices import classes
 from bayeshsmm.models.parameter import Parameter, coefficients_of
+from bayeshsmm.models.penalty import Penalty
 from bayeshsmm.models.predictor import HAZARD, Input, Predictor
 from bayeshsmm.models.stays import StayPart, Stays
 
@@ -36,6 +37,8 @@ class Structure:
     #: What is estimated: `natural`, with coefficients in place of those under a formula.
     parameters: dict[str, Parameter] = field(default_factory=dict)
     predictors: dict[str, Predictor] = field(default_factory=dict)
+    #: By the name of their coefficients.
+    penalties: dict[str, Penalty] = field(default_factory=dict)
     #: The names of the parameters whose shapes the data have yet to decide.
     pending: list[str] = field(default_factory=list)
 
@@ -88,7 +91,7 @@ class Structure:
         found = {"initial": "initial", "transition": "transition", HAZARD: "sojourn"}
         found |= dict.fromkeys(self.inputs, "emission")
         found |= {name: p.family.component for p in self.parts for name in p.names.values()}
-        return found | {coefficients_of(name): each for name, each in found.items()}
+        return found | {own: found[name] for own, name in self.of_formulas.items()}
 
     def of(self, *components: str) -> set[str]:
         """The names in these components; by default in all."""
@@ -102,7 +105,7 @@ class Structure:
     @property
     def of_formulas(self) -> dict[str, str]:
         """The names that formulas bring, each with that of the parameter which it models."""
-        return {coefficients_of(name): name for name in self.predictors}
+        return {own: name for name, each in self.predictors.items() for own in each.names}
 
     def coefficients(self, name: str) -> Parameter:
         """Those of a parameter that has a formula."""
@@ -118,8 +121,17 @@ class Structure:
 
     @property
     def n_free(self) -> int:
-        """The number of free parameters: no structural zero, fixed entry or implied probability."""
-        return sum(parameter.n_free for parameter in self.parameters.values())
+        """The number of free parameters: no structural zero, fixed entry, implied probability or
+        penalised coefficient."""
+        shrunk = [
+            each.coefficients.distinct & (each.which >= 0) for each in self.penalties.values()
+        ]
+        return sum(each.n_free for each in self.parameters.values()) - int(sum(map(np.sum, shrunk)))
+
+    @cached_property
+    def sds(self) -> set[str]:
+        """The names of the standard deviations of penalised coefficients."""
+        return {penalty.sd.name for penalty in self.penalties.values()}
 
     @property
     def can_end(self) -> Array:

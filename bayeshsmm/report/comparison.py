@@ -1,5 +1,6 @@
 """The maximum-likelihood estimates and the posterior, side by side."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from bayeshsmm.families.constraints import Real, wrapped
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models.derived import reported
 from bayeshsmm.models.model import Model, structure_of, values_of
-from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.models.parameter import Parameter, chosen
 from bayeshsmm.report.intervals import quantiles
 from bayeshsmm.report.results import central_model, check_same_data, is_posterior, paired, unwrapped
 
+VarNames = str | Sequence[str] | None
 COLUMNS = [
     *("mle", "se", "mle_lower", "mle_upper"),
     *("mean", "sd", "lower", "upper"),
@@ -23,7 +25,9 @@ COLUMNS = [
 ]
 
 
-def compare_estimates(mle: MLEFit, idata: xr.DataTree, prob: float = 0.95) -> pd.DataFrame:
+def compare_estimates(
+    mle: MLEFit, idata: xr.DataTree, prob: float = 0.95, *, var_names: VarNames = None
+) -> pd.DataFrame:
     """Tabulate the maximum-likelihood estimates beside the posterior.
 
     The states of each draw are first aligned with the fit's. Where the priors tell states apart,
@@ -38,6 +42,9 @@ def compare_estimates(mle: MLEFit, idata: xr.DataTree, prob: float = 0.95) -> pd
         What `fit_posterior` or `pm.sample` returned for the same model and data.
     prob : float
         The probability of both intervals. The posterior's is equal-tailed.
+    var_names : list of str, optional
+        The quantities to show. By default all but single random effects and the coefficients of
+        smooths.
 
     Returns
     -------
@@ -52,12 +59,12 @@ def compare_estimates(mle: MLEFit, idata: xr.DataTree, prob: float = 0.95) -> pd
             "compare_estimates takes the result of fit_mle and then a posterior, but was given a "
             f"{type(mle).__name__} and a {type(idata).__name__}."
         )
-    tables = [table for _, table in by_quantity(mle, idata, prob)]
+    tables = [table for _, table in by_quantity(mle, idata, prob, var_names)]
     return pd.concat(tables)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
 
 
 def by_quantity(
-    mle: MLEFit | None, idata: xr.DataTree | None, prob: float
+    mle: MLEFit | None, idata: xr.DataTree | None, prob: float, var_names: VarNames = None
 ) -> list[tuple[Parameter, pd.DataFrame]]:
     """The comparison's rows for each quantity, with the columns of whichever fits are given."""
     tails, relabelled = equal_tails(prob), False
@@ -66,9 +73,13 @@ def by_quantity(
         relabelled = mle is not given
     elif mle is not None and idata is not None:
         check_same_data(mle.sample, idata)
-    summary = None if mle is None else mle.summary(prob)
+    quantities, unlisted = _quantities(mle, idata)
+    quantities = chosen(
+        {k: each for k, each in quantities.items() if each.free.any()}, var_names, unlisted
+    )
+    summary = mle.summary(prob, var_names=list(quantities)) if mle and quantities else None
     found, first = [], 0
-    for quantity in filter(lambda each: each.free.any(), _quantities(mle, idata)):
+    for quantity in quantities.values():
         table = pd.DataFrame(index=quantity.free_labels)
         if summary is not None:
             # By position: the states 1 and "1" have the same label.
@@ -84,16 +95,17 @@ def by_quantity(
     return found
 
 
-def _quantities(mle: MLEFit | None, idata: Any) -> list[Parameter]:
+def _quantities(mle: MLEFit | None, idata: Any) -> tuple[dict[str, Parameter], Collection[str]]:
+    """All of them, and the names of those that a default table leaves out."""
     if mle is not None:
-        return list(mle.at_maximum.described.values())
+        return mle.at_maximum.described, mle.at_maximum.unlisted
     if posterior.has_model(idata):
         model = central_model(idata)
-        return list(reported(structure_of(model), values_of(model)).values())
-    return [
-        Parameter.new(name, Real(), {dim: tuple(value.get_index(dim)) for dim in value.dims})
+        return reported(structure_of(model), values_of(model)), structure_of(model).penalties
+    return {
+        name: Parameter.new(name, Real(), {dim: tuple(value.get_index(dim)) for dim in value.dims})
         for name, value in idata["posterior"].dataset.isel(chain=0, draw=0).items()
-    ]
+    }, ()
 
 
 def _draws(idata: xr.DataTree, quantity: Parameter) -> Array:

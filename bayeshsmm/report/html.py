@@ -33,6 +33,7 @@ def fit_html(fit: MLEFit) -> str:
         "AIC": f"{fit.aic:,.2f}",
         "BIC": f"{fit.bic:,.2f}",
         "parameters": f"{fit.n_parameters:,}",
+        **({"edf": f"{fit.edf:,.1f}"} if len(fit.edf_by_term) else {}),
         "points": f"{fit.n_points:,}",
         **({"sequences": f"{len(fit.sample.sequences.ends):,}"} if ours else {}),
         "converged": "yes" if fit.converged else "NO",
@@ -93,7 +94,8 @@ def _law(family: Family | Mapping[Any, Family] | str) -> str:
 def _values(model: Model) -> str:
     """One table of all that is a number by state, and one for each other parameter."""
     parameters = structure_of(model).parameters
-    given = {name: value for name, value in shown_params(model).items() if name in parameters}
+    listed = parameters.keys() - structure_of(model).penalties
+    given = {name: value for name, value in shown_params(model).items() if name in listed}
     by_state = {k: v for k, v in given.items() if parameters[k].dims == ("state",)}
     tables = [_table(parameters[k], v) for k, v in given.items() if k not in by_state]
     if by_state:

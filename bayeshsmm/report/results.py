@@ -15,7 +15,7 @@ from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Count
 from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.mle import MLEFit
-from bayeshsmm.mle.estimates import ModelEstimates
+from bayeshsmm.mle.penalised_estimates import estimates_of
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample, design_matrices
 from bayeshsmm.models.labels import Symmetry
@@ -211,5 +211,5 @@ def _following(mle: MLEFit, reference: Params) -> MLEFit:
     model = holding(mle.model, symmetry.matched(params, reference))
     collapsed = tuple(np.flatnonzero(np.isin(order, mle.at_maximum.collapsed)).tolist())
     return dataclasses.replace(
-        mle, model=model, at_maximum=ModelEstimates(model, mle.sample, collapsed)
+        mle, model=model, at_maximum=estimates_of(model, mle.sample, collapsed)
     )

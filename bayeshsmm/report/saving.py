@@ -12,7 +12,7 @@ import xarray as xr
 
 from bayeshsmm.data.files import write_whole
 from bayeshsmm.mle import MLEFit
-from bayeshsmm.mle.estimates import ModelEstimates
+from bayeshsmm.mle.penalised_estimates import estimates_of
 from bayeshsmm.models import Model
 from bayeshsmm.models.packing import pack, sample_from_dataset, sample_to_dataset, unpack
 from bayeshsmm.report.results import is_posterior
@@ -131,7 +131,7 @@ def _read_fit(tree: xr.DataTree) -> MLEFit:
     return MLEFit(
         model=model,
         _starts=fields.pop("starts"),
-        at_maximum=ModelEstimates(model, sample, fields.pop("collapsed")),
+        at_maximum=estimates_of(model, sample, fields.pop("collapsed")),
         rivals=tuple(map(Model.from_dict, json.loads(tree.attrs["rivals"]))),
         **fields,
     )

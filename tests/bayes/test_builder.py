@@ -232,10 +232,8 @@ def test_a_model_with_covariates_has_its_likelihood_and_gradient(name):
     point = unconstraining(built.model)(built.start(dict(model.params)))
     logp = built.model.observedlogp
     density = Density(built.model, logp, [x.shape for x in point], Mode("py", "fast_compile"))
-    flat, values = (
-        flattened(point),
-        density.batched([prior.value for prior in built.priors.values()]),
-    )
+    flat = flattened(point)
+    values = density.batched([prior.value for prior in built.priors.values()])
 
     def loglik(at):
         found = dict(zip(built.priors, values(at[None]), strict=True))

@@ -79,12 +79,10 @@ def test_families_with_tensors_give_the_models_likelihood(name):
     ],
 )
 def test_pymc_sojourns_and_emissions(law, shift, family):
-    y, mean, level, at = (
-        simulated(PLAIN, 120),
-        pt.vector(shape=(2,)),
-        pt.vector(shape=(2,)),
-        np.array([4.0, 7]),
-    )
+    y = simulated(PLAIN, 120)
+    mean = pt.vector(shape=(2,))
+    level = pt.vector(shape=(2,))
+    at = np.array([4.0, 7])
     y[[0, 5]] = np.nan
     logp = logp_of(
         y, transition=SWAP, sojourn=law(mean), shift=shift, emission=pm.Normal.dist(level, 1)

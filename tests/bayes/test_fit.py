@@ -44,10 +44,8 @@ def idata():
 
 
 def test_on_a_long_series_the_posterior_is_the_likelihood(idata):
-    table, summary = (
-        bh.fit_mle(BLANK, Y, random_seed=1).summary(),
-        az.summary(idata, ["sojourn_mu", "emission_mu", "emission_sigma"], round_to="none"),
-    )
+    table = bh.fit_mle(BLANK, Y, random_seed=1).summary()
+    summary = az.summary(idata, ["sojourn_mu", "emission_mu", "emission_sigma"], round_to="none")
     table = table.loc[summary.index.str.replace("calm", "0").str.replace("wild", "1")]
     assert (np.abs(summary["mean"].to_numpy() - table["mle"]) < 0.2 * table["se"]).all()
     np.testing.assert_allclose(summary["sd"], table["se"], rtol=0.1)

@@ -123,10 +123,8 @@ def test_a_users_model_gives_the_same():
     models = [APART, APART.with_params(sojourn_mu=[1, 20], emission_mu=[1, 2])]
     ys = [masked(y, 2) for y in simulated(APART, [30, 15])]
     with pm.Model(coords={"state": [0, 1]}) as own:
-        stay, level = (
-            pm.Gamma("sojourn_mu", 2, 1, dims="state"),
-            pm.Normal("emission_mu", dims="state"),
-        )
+        stay = pm.Gamma("sojourn_mu", 2, 1, dims="state")
+        level = pm.Normal("emission_mu", dims="state")
         bh.HiddenSemiMarkov(
             "y",
             transition=[[0, 1], [1, 0]],

@@ -150,10 +150,8 @@ def effective_draws(points):
     bh.fit_posterior(truth(), y, draws=2, tune=2, **options)
     start = time.process_time()
     posterior = bh.fit_posterior(truth(), y, draws=DRAWS, **options)["posterior"]
-    elapsed, ours = (
-        time.process_time() - start,
-        np.stack([posterior[name][0] for name in priors], 1),
-    )
+    elapsed = time.process_time() - start
+    ours = np.stack([posterior[name][0] for name in priors], 1)
 
     def per_effective_draw(draws, elapsed):
         return elapsed / array_stats.ess(draws.reshape(len(draws), -1).T[:, None]).min()

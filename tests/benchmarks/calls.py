@@ -37,10 +37,8 @@ def by_call(size):
     gapped = np.where(np.arange(flat.size) % 10, flat, np.nan).reshape(np.shape(y))
     gapped = list(gapped) if np.ndim(size) else gapped
     table = pd.DataFrame({"x": np.sin(np.arange(100 if np.ndim(size) else size) % 365)})
-    tables, seasonal = (
-        [table] * len(size) if np.ndim(size) else table,
-        model.replace(formulas={"sojourn_mu": "~ x"}),
-    )
+    tables = [table] * len(size) if np.ndim(size) else table
+    seasonal = model.replace(formulas={"sojourn_mu": "~ x"})
     calls = {
         "simulate": partial(model.simulate, size),
         **{

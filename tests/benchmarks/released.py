@@ -49,10 +49,8 @@ def gradient(model, data):
         if isinstance(data, str):
             cells = pm.Flat("cells", shape=model.emission.probs.shape)
             emission = SYMBOLS(pm.math.softmax(cells, axis=-1), symbols=range(4), order=1)
-            data, rest = (
-                np.array(["ACGT".index(base) for base in data]),
-                np.log(model.emission.probs),
-            )
+            data = np.array(["ACGT".index(base) for base in data])
+            rest = np.log(model.emission.probs)
         else:
             emission, rest = bh.emission.Normal(logs[2], 1.0), []
         stays = STAYS(pm.math.exp(logs[0]), pm.math.exp(logs[1]))

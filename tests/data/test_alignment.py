@@ -26,7 +26,7 @@ X = pd.DataFrame({"x": [1.0, 2.0, 3.0], "unused": np.nan}, DAYS)
     ],
 )
 def test_known_states_of_one_sequence(known):
-    result = read_known_states(known, DATED, STATES)
+    result = read_known_states(known, DATED, STATES)[0]
     assert result.tolist() == [-1, 1, 0]
     assert result.dtype == np.int64
 
@@ -42,12 +42,12 @@ def test_known_states_of_one_sequence(known):
     ],
 )
 def test_known_states_of_many_sequences(known):
-    assert read_known_states(known, GROUPED, STATES).tolist() == [1, -1, -1, 0, 1]
+    assert read_known_states(known, GROUPED, STATES)[0].tolist() == [1, -1, -1, 0, 1]
 
 
 @pytest.mark.parametrize("known", [[None, [1.0, 0, 1]], {"a": None, "b": [1, 0, 1]}])
 def test_a_sequence_may_have_no_known_state(known):
-    assert read_known_states(known, GROUPED, (0, 1)).tolist() == [-1, -1, 1, 0, 1]
+    assert read_known_states(known, GROUPED, (0, 1))[0].tolist() == [-1, -1, 1, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -55,10 +55,8 @@ def results_by_stays(case):
 def long_case(seed, kind):
     rng = np.random.default_rng(seed)
     brief = kind in ("short", "periodic", "never forgets")
-    S, T = (
-        int(rng.choice([2, 2, 3])),
-        int(rng.integers(1000, 1300) if brief else rng.integers(130, 900)),
-    )
+    S = int(rng.choice([2, 2, 3]))
+    T = int(rng.integers(1000, 1300) if brief else rng.integers(130, 900))
     by_state, stationary = rng.random(2) < [0.7, 0.5]
     D = int(rng.choice([1, 6, 30]) if brief else rng.choice([T, T, T // 3]))
     k, shape = np.arange(1.0, D + 2), (S, 1 if by_state else S, 1)

@@ -117,10 +117,8 @@ def test_gradient_matches_finite_differences(seed, hard):
         assert not expected.occupancy.any()
         return
     rng = np.random.default_rng(seed)
-    tables, gradients = (
-        [log_emission, *chain[:3]],
-        [expected.occupancy, *expected.score.gradient[:3]],
-    )
+    tables = [log_emission, *chain[:3]]
+    gradients = [expected.occupancy, *expected.score.gradient[:3]]
     for k, gradient in enumerate(gradients):
         direction = rng.normal(size=gradient.shape)
 

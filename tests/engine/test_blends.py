@@ -25,7 +25,7 @@ def with_slopes(sojourn, names, slope, x=X[:T], y=Y, **options):
     )
     varying, params = read_data(varying, y, None, x)[0], dict(model.params)
     for name in names:
-        coefficients = structure_of(varying).coefficients(name).intercepts(params.pop(name))
+        coefficients = structure_of(varying).predictors[name].intercepts(params.pop(name))
         coefficients[..., 1] = slope
         params[f"{name}_coef"] = coefficients
     return holding(varying, params)

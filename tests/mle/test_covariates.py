@@ -120,7 +120,7 @@ def test_every_parameter_takes_a_formula(name):
     rng = np.random.default_rng(0)
     model = model.with_params(
         **{
-            k: v + 0.1 * rng.normal(size=v.shape)
+            k: structure_of(model).parameters[k].spread(v + 0.1 * rng.normal(size=v.shape))
             for k, v in model.params.items()
             if k.endswith("_coef")
         }

@@ -13,10 +13,8 @@ def problem(seed):
     """A random model and its data, with two to five states, many of them poorly separated."""
     rng = np.random.default_rng(seed)
     size = rng.integers(2, 6)
-    jumps, mean = (
-        rng.gamma(2, size=(size, size)) * (1 - np.eye(size)),
-        np.exp(rng.uniform(1, 3.5, size)),
-    )
+    jumps = rng.gamma(2, size=(size, size)) * (1 - np.eye(size))
+    mean = np.exp(rng.uniform(1, 3.5, size))
     stays = [
         sojourn.Poisson(mean),
         sojourn.NegativeBinomial(mean, rng.uniform(0.7, 5, size)),

@@ -83,10 +83,8 @@ def test_a_model_with_values_scores_as_stationary():
 
 def test_under_way_from_the_limit_law_is_the_stationary_start():
     model = bh.HSMM(sojourn=sojourn.NegativeBinomial([4, 9], 3), emission=LEVELS)
-    same, y = (
-        model.replace(initial=model.limit_distribution(), first="under_way"),
-        simulated(model, [30, 2]),
-    )
+    same = model.replace(initial=model.limit_distribution(), first="under_way")
+    y = simulated(model, [30, 2])
     assert same.loglik(y) == pytest.approx(model.loglik(y), abs=1e-10)
     assert same.to_hmm().loglik(y) == pytest.approx(model.loglik(y), abs=1e-8)
 

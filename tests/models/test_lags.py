@@ -121,7 +121,7 @@ def test_select_conditions_on_the_same_points():
     assert table.loglik.iloc[0] == pytest.approx(
         stats.norm.logpdf(y[3:], *stats.norm.fit(y[3:])).sum()
     )
-    assert table.loglik.iloc[1] == pytest.approx(table.fit.iloc[1].model.loglik(y[2:]))
+    assert table.loglik.iloc[1] == pytest.approx(table.fits[table.index[1]].model.loglik(y[2:]))
     assert table.loglik.is_monotonic_increasing
 
 

@@ -113,6 +113,9 @@ def family_values(family: Family, what: str, laws: tuple[int, ...]) -> dict[str,
     values = {}
     for local, constraint in family.parameters.items():
         name = f"The {what}'s {local}"
+        if local not in family.given and any(local == sd for sd, _ in family.penalties.values()):
+            values[local] = floats(np.ones((1, *laws, 1)))  # it belongs to a prior, not to the law
+            continue
         if local not in family.given:
             raise ValueError(f"{name} has no value. Give it numbers or a PyMC variable.")
         given = floats(family.given[local])

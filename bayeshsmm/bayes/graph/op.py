@@ -117,11 +117,9 @@ def _evaluation(form: Form, tools: SimpleNamespace, law: Any, pull: Any) -> Call
     """The op as a function, in Python or in Numba according to `tools`."""
     jit, dense, start = tools.jit, tools.dense, form.start
     first_stay, pulled = form.first_stay, len(form.differentiable) - _TABLES
-    expectations, score_of_stays, probes_for = (
-        tools.expectations,
-        tools.score_of_stays,
-        tools.probes_for,
-    )
+    expectations = tools.expectations
+    score_of_stays = tools.score_of_stays
+    probes_for = tools.probes_for
     few_lengths, few_weights = tools.few_lengths, tools.few_weights
 
     @jit

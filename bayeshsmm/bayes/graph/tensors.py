@@ -68,6 +68,10 @@ class _Tensors:
         log = pt.where(y > -1, pt.log1p(pt.where(y > -1, y, 0.0)), -np.inf)
         return pt.where(pt.eq(x, 0), 0.0, x * log)
 
+    @staticmethod
+    def log_expit(x: Tensor) -> Tensor:
+        return -pt.softplus(-x)
+
     def logaddexp(self, a: Tensor, b: Tensor) -> Tensor:
         high = disconnected_grad(pt.maximum(pt.maximum(a, b), -1e300))
         return high + self.log(pt.exp(a - high) + pt.exp(b - high))

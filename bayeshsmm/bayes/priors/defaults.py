@@ -4,6 +4,7 @@ A family says what it expects of each parameter. Where the data insist on someth
 rare state that is far quieter than the rest does, the prior is stretched to reach it.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,14 @@ from bayeshsmm.engine import TableTooLong
 from bayeshsmm.families import NUMPY, Angle, Constraint, Count, Covariance, Real, Simplex
 from bayeshsmm.families.beliefs import Belief, Relative, Scales
 from bayeshsmm.families.emission.compound import COMPONENT
+from bayeshsmm.mle.coordinates import mean_squares
 from bayeshsmm.mle.diagnosis import runaway_coefficients
+from bayeshsmm.mle.laplace import Quadratic, individuals
+from bayeshsmm.mle.objective import Objective
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
+from bayeshsmm.models.penalty import Penalty
 from bayeshsmm.models.predictor import Predictor
 from bayeshsmm.models.stays import StayPart
 
@@ -25,6 +30,8 @@ _VAGUE = Belief(0.0, 2.5)
 #: The data insist on a value if the prior's edge, two sd out, costs this much log-likelihood.
 _INSISTENCE = 3.0
 _MOST_STRETCHED = 50
+#: The scales of the half-normal priors on standard deviations, in units of the link.
+_EFFECTS, _SMOOTHS = 1.5, 3.0
 
 
 class Evidence:
@@ -41,6 +48,25 @@ class Evidence:
             return self.likelihood.evaluate(params).loglik
         except TableTooLong:
             return -np.inf
+
+    @cached_property
+    def on_penalised(self) -> dict[str, tuple[Array, Array]]:
+        """For each penalised coefficient with the rest at the maximum, the information in it and
+        the log-likelihood's slope at 0."""
+        structure, likelihood = self.likelihood.structure, self.likelihood
+        found = {
+            k: np.zeros((2, *each.coefficients.shape)) for k, each in structure.penalties.items()
+        }
+        if self.best:
+            quadratic = Quadratic(Objective(likelihood), self.best, individuals(likelihood))
+            information, scale = quadratic.diagonal.clip(0), quadratic.coordinates.scale
+            for name, both in found.items():
+                where, mask = quadratic.coordinates.located(name)
+                both[0, mask] = (information / scale**2)[where]
+                both[1, mask] = (quadratic.slopes / scale)[where] + both[0, mask] * self.best[name][
+                    mask
+                ]
+        return {name: (both[0], both[1]) for name, both in found.items()}
 
     def loss(self, name: str, value: Array) -> float:
         """The fall in log-likelihood when one parameter takes another value, and any that is
@@ -71,25 +97,46 @@ def beliefs(evidence: Evidence) -> tuple[dict[str, Belief], Params]:
     evidence.relative = {k: belief.relative for k, belief in natural.items() if belief.relative}
     for part in structure.emission_parts:
         natural |= _about_emissions(part, evidence)
-    found = {}
+    found: dict[str, Belief] = {}
     means = {}
     runaway = runaway_coefficients(evidence.likelihood, evidence.best) if evidence.best else {}
     for name, parameter in structure.parameters.items():
-        belief = natural[(parameter.base or parameter).name]
-        if (base := parameter.base) is not None:
+        base = parameter.base or parameter
+        belief, emitted = natural[base.name], structure.components[name] == "emission"
+        located = isinstance(base.constraint, Real | Angle) and emitted
+        if name in structure.sds:
+            continue
+        if name in structure.penalties:
+            found |= _about_penalised(
+                structure.penalties[name], belief.spread / 2 if located else 1.0, evidence
+            )
+            continue
+        if parameter.base is not None:
             predictor = structure.predictors[base.name]
-            matrix = predictor.matrix(sample.covariates)
-            located = isinstance(base.constraint, Real | Angle) and base.name in structure.names_of(
-                emissions=True
-            )
-            belief, means[name] = (
-                _about_coefficients(belief, located, predictor, matrix),
-                centring(parameter, matrix.mean(0)),
-            )
+            matrix = predictor.matrix(sample.covariates)[:, : parameter.shape[-1]]
+            belief = _about_coefficients(belief, located, predictor, matrix)
+            means[name] = centring(parameter, matrix.mean(0))
         if evidence.best and parameter.free.any() and name not in runaway:
             belief = _stretched(belief, parameter, evidence, means.get(name))
         found[name] = belief
     return found, means
+
+
+def _about_penalised(penalty: Penalty, unit: Numbers, evidence: Evidence) -> dict[str, Belief]:
+    """An effect of one sd may move its predictor by a `unit` or two. A smooth's sd must allow for
+    sharp bends as well, and any sd for what the data show."""
+    name, sd = penalty.coefficients.name, penalty.sd
+    squares = mean_squares(evidence.likelihood)[name]
+    size = np.sqrt(np.bincount(penalty.which + 1, squares, sd.shape[-1] + 1)[1:])
+    unit = np.asarray(unit)[..., None]
+    scale = (_EFFECTS if penalty.levels else _SMOOTHS) * unit / np.where(size > 0, size, 1.0)
+    if evidence.best:
+        states = tuple(k for k, dim in enumerate(sd.dims) if dim in STATE_DIMS)
+        scale = np.maximum(scale, np.nan_to_num(evidence.best[sd.name]).max(states, keepdims=True))
+    return {
+        name: Belief(0.0, 2 * unit),
+        sd.name: Belief(np.log(scale) - 1.5, 0.6, "HalfNormal", scale),
+    }
 
 
 def _declared(constraint: Constraint, scales: Scales) -> Belief | None:
@@ -101,6 +148,7 @@ def _about_stays(part: StayPart, evidence: Evidence) -> dict[str, Belief]:
     scales = Scales.of_stays(int(evidence.likelihood.sample.sequences.lengths.max()))
     found = {
         local: _declared(part.family.parameters[local], scales)
+        or (_VAGUE if name in {*structure.penalties, *structure.sds} else None)
         or _around_the_maximum(structure.natural[name], evidence, measured=False)
         for local, name in part.names.items()
     }

@@ -45,7 +45,13 @@ def check_names(structure: Structure, priors: Any) -> None:
             f"{priors!r:.60}."
         )
     estimated = [name for name, parameter in structure.parameters.items() if parameter.free.any()]
+    estimated += structure.pending
     for name, prior in priors.items():
+        if name in structure.penalties:
+            raise ValueError(
+                f"{name} is normal around 0. Give a prior to {structure.penalties[name].sd.name}, "
+                "its standard deviation."
+            )
         if name not in estimated:
             why = "is not sampled in" if name in structure.parameters else "is not a parameter of"
             raise ValueError(

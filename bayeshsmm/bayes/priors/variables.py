@@ -5,6 +5,7 @@ function of random variables whose names begin with its own.
 """
 
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayeshsmm.families import NUMPY, Angle, Constraint, Count, Positive, Probab
 from bayeshsmm.families.beliefs import Belief
 from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.models.penalty import Penalty
 
 #: The logits of a nonparametric law's hazards scatter around a level that the data choose.
 _LEVEL, _LEVEL_SD, _HAZARD_SD = -2.0, 1.5, 1.25
@@ -35,8 +37,8 @@ class Prior(NamedTuple):
     text: str
     #: From a value of the parameter to those of its random variables, away from any boundary.
     start: Callable[..., Params]
-    #: Whether `start` also takes the values of its family's other parameters.
-    relative: bool = False
+    #: If `start` also takes others of the values, a function that picks them from all.
+    others: Callable[[Params], Any] | None = None
 
 
 def scattered(values: Tensor, where: Array, rest: Tensor) -> Tensor:
@@ -85,6 +87,8 @@ def _law(constraint: Constraint, belief: Belief) -> tuple[Any, Settings, Any]:
             return pm.Exponential, {"scale": belief.scale}, UNSET
         case "InverseGamma":
             return pm.InverseGamma, {"alpha": belief.shape, "beta": belief.scale}, UNSET
+        case "HalfNormal":
+            return pm.HalfNormal, {"sigma": belief.scale}, UNSET
         case "Geometric":
             return pm.Geometric, {"p": 1 / belief.scale}, UNSET
     if isinstance(constraint, Probability):
@@ -136,9 +140,15 @@ def _normal(name: str, parameter: Parameter, belief: Belief, wrap: Wrap) -> tupl
 
 
 def relative(
-    parameter: Parameter, held: Array, belief: Belief, others: Params, wrap: Wrap
+    parameter: Parameter,
+    held: Array,
+    belief: Belief,
+    siblings: Callable[[Params], Params],
+    tensors: Params,
+    wrap: Wrap,
 ) -> Prior:
     """The default prior of a parameter that is expected in proportion to others of its family."""
+    others = siblings(tensors)
     constraint = parameter.constraint
     free = parameter.free
     name = f"{parameter.name}_relative"
@@ -162,7 +172,7 @@ def relative(
 
     value = named(parameter, scattered(constraint.inverse(TENSORS, linked), free, held))
     return Prior(
-        value, f"{text} on the link scale, relative to the law's other parameter", start, True
+        value, f"{text} on the link scale, relative to the law's other parameter", start, siblings
     )
 
 
@@ -181,6 +191,48 @@ def coefficients(
         return {name: (value + first * (value * centring).sum(-1, keepdims=True))[free]}
 
     return Prior(named(parameter, value), f"{text}, with the intercept at the terms' means", start)
+
+
+def penalised(
+    parameter: Parameter,
+    held: Array,
+    penalty: Penalty,
+    sd: Tensor,
+    belief: Belief,
+    evidence: tuple[Array, Array],
+    wrap: Wrap,
+) -> Prior:
+    """Coefficients that are normal around 0 with an `sd`, or else the `belief`'s.
+
+    Each is sampled in units of its posterior's normal approximation at that sd, so that no sd makes
+    a funnel. The `evidence` is its information, and the slope at 0.
+    """
+    free, name = parameter.free, f"{parameter.name}_standard"
+    place = np.arange(penalty.sd.active.size).reshape(penalty.sd.shape)[..., penalty.which][free]
+    unshrunk, spread = (
+        np.broadcast_to(x, free.shape)[free] for x in (penalty.which < 0, belief.spread)
+    )
+
+    def shift_and_widening(
+        xp: Any, sd: Array, information: Array, slope: Array
+    ) -> tuple[Array, ...]:
+        own = xp.where(unshrunk, spread, sd.ravel()[place]) if unshrunk.any() else sd.ravel()[place]
+        widening = xp.sqrt(1 + own**2 * information)
+        return own / widening, slope * own / widening, widening
+
+    unit, shift, widening = shift_and_widening(
+        TENSORS, sd, *(wrap(x[free], True) for x in evidence)
+    )
+    variable = pm.Normal(name, -shift, widening, shape=int(free.sum()))
+
+    def start(value: Array, sd: Array) -> Params:
+        unit, shift, _ = shift_and_widening(NUMPY, sd, *(x[free] for x in evidence))
+        return {name: np.nan_to_num(value[free] / unit - shift)}
+
+    value = named(parameter, scattered(unit * (variable + shift), free, held))
+    return Prior(
+        value, f"Normal(mu=0, sigma={penalty.sd.name})", start, itemgetter(penalty.sd.name)
+    )
 
 
 class _Sticks:

@@ -1,5 +1,6 @@
 """What follows from a posterior draw by draw: log-likelihoods, replicated data, hidden states."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from bayeshsmm.basics import Array, Params, Seed, whole_number
-from bayeshsmm.bayes.results.fitted import fitted_from
+from bayeshsmm.bayes.results.fitted import Fitted, fitted_from
 from bayeshsmm.bayes.results.observations import as_numbers, observations
 from bayeshsmm.bayes.results.posterior import STATES, evenly, has_model, saveable
 from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.integration import Integrated, sequences_by_level
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.simulation import replicates
@@ -34,6 +36,23 @@ def _one_step(likelihood: Likelihood, params: Params) -> Array:
     return terms
 
 
+def _by_sequence(fitted: Fitted) -> Callable[[Params], Array]:
+    """A sequence that is left out takes with it the effects that no other sequence has."""
+    likelihood, alone = fitted.likelihood, {}
+    for name, penalty in structure_of(fitted.model).penalties.items() if fitted.model else ():
+        if penalty.levels:
+            uses = np.bincount(
+                sequences_by_level(likelihood, name)[1], minlength=len(penalty.levels)
+            )
+            alone[name] = penalty.coefficients.free & (uses == 1)
+    if not any(map(np.any, alone.values())):
+        return likelihood.per_sequence
+    scorer = Integrated(likelihood, alone)
+    scorer.points = 32
+    scorer.per_sequence({name: value.mean(0) for name, value in fitted.draws.items()})
+    return scorer.per_sequence
+
+
 def compute_log_likelihood(
     idata: xr.DataTree, unit: str = "one_step", *, model: Any = None, var_name: str | None = None
 ) -> xr.DataTree:
@@ -49,7 +68,8 @@ def compute_log_likelihood(
         ``"one_step"`` is log p(y_t | earlier observations). These terms sum to the
         log-likelihood, and `az.loo` on them estimates one-step prediction.
         ``"point"`` is log p(y_t | all other observations), which measures interpolation.
-        ``"sequence"`` is the log-likelihood of each sequence. The result's ``unit`` says which.
+        ``"sequence"`` is the log-likelihood of each sequence, with any random effects that are its
+        alone integrated out, as for a new individual. The result's ``unit`` says which.
     model : pm.Model, optional
         The model that was sampled, unless `idata` comes from `fit_posterior`.
     var_name : str, optional
@@ -67,7 +87,7 @@ def compute_log_likelihood(
     if unit == "sequence":
         dim, axis = "sequence", xr.Dataset(coords={"sequence": fitted.sequences})
         kept = np.diff((fitted.seen | fitted.known).cumsum()[fitted.ends - 1], prepend=0) > 0
-        terms = fitted.likelihood.per_sequence
+        terms = _by_sequence(fitted)
     else:
         fitted = fitted.stepwise()
         dim, axis, likelihood = "time", fitted.time, fitted.likelihood

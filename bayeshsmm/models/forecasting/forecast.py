@@ -15,11 +15,13 @@ from bayeshsmm.data.symbols import label_index, listed, shown
 from bayeshsmm.data.time_index import check_continues
 from bayeshsmm.engine.hazards import Hazards, Present, look_ahead
 from bayeshsmm.models import lags
-from bayeshsmm.models.binding import design_matrices
+from bayeshsmm.models.binding import DataSample, design_matrices
 from bayeshsmm.models.emissions import EmissionPart
 from bayeshsmm.models.forecasting import mixtures
 from bayeshsmm.models.forecasting.simulated import SimulatedAhead
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
+from bayeshsmm.models.integration import Integrated, integrated
+from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.longest_stays import open_ended
 from bayeshsmm.models.model import Model, read_data, structure_of, values_of
 from bayeshsmm.models.structure import Structure
@@ -28,6 +30,8 @@ from bayeshsmm.models.theory.arrays import check_work, checked_horizon
 _OPERATIONS_PER_CELL = 40
 #: So many labels tell a sequence's step.
 _RECENT = 10
+#: The draws of a new individual's effects.
+_EFFECTS = 200
 
 
 def forecast_mixture(
@@ -58,17 +62,33 @@ def forecast_mixture(
         labels[max(begin, end - _RECENT) : end]
         for begin, end in zip(sequences.starts, sequences.ends, strict=True)
     ]
+    sets = _sets_of_values(model, models, sample)
     request = Request(
-        structure, horizon, prob, future_covariates, sequences.keys, recent, len(models)
+        structure, horizon, prob, future_covariates, sequences.keys, recent, len(sets)
     )
     likelihood = continued(structure, sample, horizon, request.future)
-    request.check_work(likelihood.tables(values_of(model))[1].ages)
+    request.check_work(likelihood.tables(sets[0])[1].ages)
     last = lags.last_observations(structure, sample)
-    for other in models:
-        params = values_of(other if model is models[0] else read_data(other, sample)[0])
+    for params in sets:
         sweep = Sweep(likelihood.copy(), params, messages=True)
         request.add(params, [sweep.present(n, horizon) for n in range(len(sweep.spans))], last)
     return request.result()
+
+
+def _sets_of_values(first: Model, models: Sequence[Model], sample: DataSample) -> list[Params]:
+    """Those of each model, several times over with the effects of any new individuals drawn."""
+    each = models if first is models[0] else [read_data(other, sample)[0] for other in models]
+    sets = [values_of(other, new_individuals=True) for other in each]
+    if not structure_of(first).penalties:
+        return sets
+    scorer = integrated(Likelihood(structure_of(first), sample), sets[0])
+    rng = np.random.default_rng(0)
+    if not isinstance(scorer, Integrated):
+        return sets
+    scorer.points = max(scorer.points // len(sets), 16)
+    return [
+        drawn for params in sets for drawn in scorer.drawn(params, -(-_EFFECTS // len(sets)), rng)
+    ]
 
 
 class Request:

@@ -31,10 +31,8 @@ class SimulatedAhead:
         table = self._future.iloc[::horizon].assign(**lags.after(structure, last))
         matrices = design_matrices(structure.designs_of(emissions=True), table)
         self._first.append(structure.emission_values(params, matrices))
-        layout, ends = (
-            chain_layout(structure, np.array([1]), [], None),
-            horizon * np.arange(1, len(last) + 1),
-        )
+        layout = chain_layout(structure, np.array([1]), [], None)
+        ends = horizon * np.arange(1, len(last) + 1)
         paths = np.hstack([each.paths(layout, self._draws, self._rng) for each in presents])
         self._drawn.append(
             lags.fed_back(structure, one_draw(params), paths, ends, self._future, self._rng, last)

@@ -103,10 +103,8 @@ class Sweep(PlainPass):
         at = self.spans[n]
         past = slice(at.start, at.stop - horizon)
         if self.shift.size:
-            layout, table = (
-                self.layout._replace(opening=self.layout.opening[n:]),
-                self.emitted(past).T,
-            )
+            layout = self.layout._replace(opening=self.layout.opening[n:])
+            table = self.emitted(past).T
             mass = resumed(self.hazards, layout, self.steps(past), np.empty((0, 0)), table)[1]
             law = ages_of(self.hazards, self.steps(past), mass)
         else:

@@ -148,9 +148,7 @@ def periodic(model: Model, covariates: Any = None, /, **named: Any) -> "xr.Datas
         count = begins.sum(0) @ members
         pmf = members.T @ np.einsum("pw,pwk->wk", begins, lasting * ending) / count[:, None]
         pmf = pmf[:, : (lasting > LEFT_OVER).sum(-1).max()]
-        found["sojourn_pmf"], coords["duration"] = (
-            (("state", "duration"), pmf),
-            np.arange(1, pmf.shape[1] + 1),
-        )
+        found["sojourn_pmf"] = (("state", "duration"), pmf)
+        coords["duration"] = np.arange(1, pmf.shape[1] + 1)
         found["mean_sojourn"] = "state", covered.sum(0) @ members / count
     return xr.Dataset(found, coords)

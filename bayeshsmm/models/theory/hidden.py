@@ -12,8 +12,8 @@ from bayeshsmm.models.arguments import without
 from bayeshsmm.models.model import (
     Model,
     holding,
-    likelihood_of,
     read_data,
+    scorer_of,
     structure_of,
     takes_covariates,
     values_of,
@@ -53,7 +53,7 @@ def path_log_probability(
     joint = float(model.loglik(data, known_states=path, covariates=covariates))
     if not given_data:
         return joint
-    likelihood, params = likelihood_of(model, data, None, covariates)
+    likelihood, params = scorer_of(model, data, None, covariates)
     marginal = likelihood.per_sequence(params)
     likelihood.require_possible(params, marginal)
     return joint - float(marginal.sum())

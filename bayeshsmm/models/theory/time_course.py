@@ -158,15 +158,11 @@ def _along_a_table(model: Model, table: pd.DataFrame, start: Any) -> Array:
     coded = model._resolved({}, table) if not structure_of(model).lags else model
     structure, params = structure_of(coded), values_of(coded, "initial", "transition", "sojourn")
     if start is not None:
-        first, chain = (
-            start_law(model, start),
-            {k: v for k, v in structure.natural.items() if k != "initial"},
-        )
+        first = start_law(model, start)
+        chain = {k: v for k, v in structure.natural.items() if k != "initial"}
         if first is not None:
-            chain["initial"], params = (
-                Parameter.new("initial", Simplex(), row_axis(model)),
-                params | {"initial": first},
-            )
+            chain["initial"] = Parameter.new("initial", Simplex(), row_axis(model))
+            params = params | {"initial": first}
         predictors = {k: v for k, v in structure.predictors.items() if k != "initial"}
         kind = engine.STATIONARY if first is None else engine.FRESH
         structure = replace(structure, start=kind, natural=chain, predictors=predictors)

@@ -11,7 +11,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from bayeshsmm.basics import Array
-from bayeshsmm.data.symbols import listed
 from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.models.parameter import Parameter
@@ -68,7 +67,8 @@ def plot_estimates(
     usable = (mle is None or isinstance(mle, MLEFit)) and (idata is None or is_posterior(idata))
     if not usable or (mle is None and idata is None):
         raise TypeError("plot_estimates takes the result of fit_mle, a posterior, or one of each.")
-    tables = _chosen(by_quantity(mle, idata, prob), var_names)
+    if not (tables := by_quantity(mle, idata, prob, var_names)):
+        raise ValueError("Every parameter of this model is fixed, so there is nothing to plot.")
     canvas.check_panels(len(tables))
     short = [each for each in tables if len(each[1]) <= _MOST_LISTED]
     long = [each for each in tables if len(each[1]) > _MOST_LISTED]
@@ -94,19 +94,6 @@ def plot_estimates(
     ]
     canvas.legend(figure, keys)
     return figure
-
-
-def _chosen(
-    tables: list[tuple[Parameter, pd.DataFrame]], var_names: str | Sequence[str] | None
-) -> list[tuple[Parameter, pd.DataFrame]]:
-    named = {quantity.name: (quantity, table) for quantity, table in tables}
-    names = [var_names] if isinstance(var_names, str) else list(var_names or named)
-    if not named:
-        raise ValueError("Every parameter of this model is fixed, so there is nothing to plot.")
-    for name in names:
-        if name not in named:
-            raise ValueError(f"There is no estimate of {name!r}. Choose from {listed(named, 30)}.")
-    return [named[name] for name in names]
 
 
 def _panel(ax: Axes, quantity: Parameter, table: pd.DataFrame, marks: list[_Mark]) -> None:
