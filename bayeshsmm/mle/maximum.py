@@ -3,6 +3,7 @@ chain that the model leaves open, and with its states in order."""
 
 import dataclasses
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 

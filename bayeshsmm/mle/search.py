@@ -358,9 +358,7 @@ class Search:
         if given or states == 1 or states * len(self.likelihood.binding.layout.row) > _CHEAP:
             return int(not agreed)
         # Starts can agree on a wrong use of many states, of a formula, or of states that overlap.
-        varies = bool(self.likelihood.structure.designs_of(emissions=False))
-        varies |= bool(self.model.formulas) and sum(run.loglik > top - 0.1 for run in runs) < 9
-        doubt = states - 2 + varies + (not agreed) + 2 * self._overlap(runs)
+        doubt = states - 2 + bool(self.model.formulas) + (not agreed) + 2 * self._overlap(runs)
         return min(doubt, _MOST_PATIENCE)
 
     def _overlap(self, runs: list[Run]) -> bool:
