@@ -30,6 +30,14 @@ def table_of(individuals, steps, rng):
     )
 
 
+def paths(leaving, rng):
+    """From [individuals, steps, 2] the chances of leaving each state."""
+    z, everyone = rng.integers(2, size=leaving.shape[:2]), np.arange(len(leaving))
+    for t in range(1, z.shape[1]):
+        z[:, t] = z[:, t - 1] ^ (rng.random(len(z)) < leaving[everyone, t, z[:, t - 1]])
+    return z
+
+
 def herd(individuals, steps, sd, seed, amplitude=1.0):
     """A long table with the states `z` and observations `y`, drawn without the library."""
     rng = np.random.default_rng(seed)
@@ -37,10 +45,7 @@ def herd(individuals, steps, sd, seed, amplitude=1.0):
     logits = (
         INTERCEPTS + np.outer(table.x, SLOPES) + amplitude * cycle(table.hour) + effects[table.id]
     )
-    leaving, everyone = expit(logits).reshape(individuals, steps, 2), np.arange(individuals)
-    z = rng.integers(2, size=(individuals, steps))
-    for t in range(1, steps):
-        z[:, t] = z[:, t - 1] ^ (rng.random(individuals) < leaving[everyone, t, z[:, t - 1]])
+    z = paths(expit(logits).reshape(individuals, steps, 2), rng)
     return table.assign(z=z.ravel(), y=rng.normal(MEANS[z.ravel()]))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
@@ -111,7 +112,9 @@ def test_effects_on_stays_and_hazards_find_the_same_individuals(fit, table, mode
 
 def test_large_effects_on_the_emissions_do_not_hide_the_states(table):
     shifts = np.random.default_rng(2).normal(0, 5, 12)
-    model = bh.HMM(2, **PLAIN, formulas={"emission_mu": "~ (1 | id)"}, shared=["emission_mu_random"])
+    model = bh.HMM(
+        2, **PLAIN, formulas={"emission_mu": "~ (1 | id)"}, shared=["emission_mu_random"]
+    )
     found = fitted(model, table.assign(y=table.y + shifts[table.id])).model.params
     assert_allclose(found["emission_sigma"], 1, atol=0.1)
     means = found["emission_mu_coef"] + found["emission_mu_random"]
@@ -159,7 +162,7 @@ def test_a_new_individual_is_integrated_out(fit):
     )
     assert_allclose(fit.model.smooth(new.y, covariates=stranger), expected, atol=1e-3)
     assert_allclose(fit.model.filter(new.y, covariates=stranger).iloc[-1], expected[-1], atol=0.01)
-    assert (fit.model.viterbi(new.y, covariates=stranger) == new.z).mean() > 0.85
+    assert (fit.model.viterbi(new.y, covariates=stranger)[0] == new.z).mean() > 0.85
 
 
 def test_the_typical_individual_has_no_effect(fit):
@@ -262,3 +265,17 @@ def test_a_smooth_law_of_geometric_stays_is_flat():
     found = fitted_laws(sojourn.Smooth(), truth.simulate(6000, random_seed=0)[0])
     pmf = np.asarray(found.sojourn_pmf(20))
     assert_allclose(pmf / (1 - pmf.cumsum(1) + pmf), np.full((20, 2), [0.1, 0.2]).T, rtol=0.2)
+
+
+def test_plots_forecasts_and_tracking_for_known_and_new_individuals(fit):
+    new, day = herd(1, 60, 0.7, 5), pd.DataFrame({"hour": np.arange(24), "x": 0})
+    assert len(bh.plot_individuals(fit, figure=Figure()).axes) == 2
+    assert bh.plot_effect(fit, covariates=day, quantity="transition", figure=Figure()).axes
+    assert bh.check_spells(fit, draws=5, random_seed=1).p_value.notnull().all()
+    for level in 3, "new":
+        table = new.assign(id=level)
+        ahead = fit.model.forecast(
+            new.y[:59], 1, covariates=table[:59], future_covariates=table[59:]
+        )
+        expected = fit.model.smooth(new.y.where(new.index < 59), covariates=table).iloc[-1]
+        assert_allclose(ahead.state_probability[0], expected, atol=0.01)

@@ -23,7 +23,7 @@ def test_intervals_cover_fixed_effects_smooths_and_the_sd():
         fit = herds.fitted(herds.MODEL, herds.herd(30, 150, SD, seed))
         band = bh.interval(fit, described, random_seed=seed)
         covered.append((band.lower <= truth) & (truth <= band.upper))
-        sds.append(fit.summary(var_names="transition_sd")[["estimate", "lower", "upper"]])
+        sds.append(fit.summary(var_names="transition_sd")[["mle", "mle_lower", "mle_upper"]])
     coverage, (sd, lower, upper) = np.mean(covered, 0), np.moveaxis(sds, -1, 0)
     of_sds = np.mean((lower <= SD) & (upper >= SD), 0)
     print(coverage, coverage.mean(), sd.mean(0), of_sds)

@@ -150,7 +150,7 @@ def test_unseen_symbol(unseen):
         (
             emission.Gamma(),
             [0.4, 0, 2.1, 0, 3.0],
-            "above 0.* 0 at position 1; 0 at position 3.*Independent",
+            "above 0.* 0 at position 1; 0 at position 3.*ZeroInflated",
         ),
         (emission.Normal(), [0.4, np.inf], "inf at position 1"),
         (emission.Poisson(), [1, 2.5, -1], "2.5 at position 1; -1 at position 2"),
