@@ -51,7 +51,7 @@ def mean_squares(likelihood: Likelihood) -> Params:
     """For each penalised coefficient, that of what it multiplies in a predictor."""
     structure = likelihood.structure
     found = {
-        name: np.ones(len(each.which)) / len(each.which)
+        name: 1 / np.bincount(each.which + 1)[each.which + 1]
         for name, each in structure.penalties.items()
     }
     for name, predictor in structure.predictors.items():

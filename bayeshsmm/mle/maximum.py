@@ -10,6 +10,7 @@ import numpy as np
 from bayeshsmm import engine
 from bayeshsmm.basics import one_draw
 from bayeshsmm.mle import diagnosis, verdict
+from bayeshsmm.mle.pilots import runs_from_pilots
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run, best_of, distinct_maxima
 from bayeshsmm.mle.search import Search, Settings
@@ -160,8 +161,8 @@ def _penalised(
     others = [
         symmetry.matched(run.params, first) for run in distinct_maxima(pilot.runs)[1:_MOST_PILOTS]
     ]
-    runs = search.from_pilots(
-        [holding(pilot.search.model, each) for each in (first, *others)], seed, progress
+    runs = runs_from_pilots(
+        search, [holding(pilot.search.model, each) for each in (first, *others)], seed, progress
     )
     return Maximum(search, runs, pilot.notes, pilot.cautions)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeshsmm.basics import Array, Params, one_draw
+from bayeshsmm.basics import Array, Params
 from bayeshsmm.mle.coordinates import Coordinates
 from bayeshsmm.mle.diagnosis import unused_states
 from bayeshsmm.mle.em import expectation_maximisation
@@ -15,7 +15,7 @@ from bayeshsmm.mle.excerpt import LONG, excerpt_of
 from bayeshsmm.mle.finish import finished
 from bayeshsmm.mle.objective import Objective, WeightedEmissions, is_worth_sharding
 from bayeshsmm.mle.parallel import Pool
-from bayeshsmm.mle.penalised import first_sds, with_penalties_estimated
+from bayeshsmm.mle.penalised import with_penalties_estimated
 from bayeshsmm.mle.progress import Progress, Report
 from bayeshsmm.mle.rough_values import chain_start
 from bayeshsmm.mle.run import Run, best_of, distinct_maxima
@@ -24,7 +24,6 @@ from bayeshsmm.mle.starts import Lead, data_driven_start
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.covariates import under_geometric_laws, without_formulas
-from bayeshsmm.models.derived import derive
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of, values_of
 from bayeshsmm.models.parameter import coefficients_of
@@ -35,8 +34,6 @@ _WAVE, _MOST_WAVES, _MOST_PATIENCE = 12, 10, 4
 _CHEAP = 200_000
 #: Runs that end this close in log-likelihood have found one maximum.
 _SAME = 1e-3
-#: The numbers of some starts that cluster what is left once each individual's mean is taken out.
-_UNDER_EFFECTS = 3, 4, 7, 10
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Search:
     def __init__(self, model: Model, sample: DataSample, settings: Settings) -> None:
         self.model, self.settings = model, settings
         self.likelihood = Likelihood(structure_of(model), sample)
-        self._sds: Params = {}  # of the penalised coefficients, while starts are compared
+        self.sds: Params = {}  # of the penalised coefficients, while starts are compared
         self.sharded = is_worth_sharding(self.likelihood)
         # EM has no step for coefficients, so starts are found without the formulas.
         self.plain = without_formulas(model) if model.formulas else model
@@ -89,7 +86,7 @@ class Search:
                 columns.append(pd.DataFrame(features).groupby(level).transform("mean").to_numpy())
         return np.column_stack(columns) if names else None
 
-    def _fresh(self) -> Likelihood:
+    def fresh(self) -> Likelihood:
         return self.likelihood.copy(most_ages=self.most_ages)
 
     def begin(
@@ -104,7 +101,7 @@ class Search:
             given = values_of(self.model)
             # EM goes over all the data in one piece, where the finish is spread over shards.
             whole = self.settings.plain_em or not self.sharded
-            return self._from(given, report) if whole else Run(self._inside(given))
+            return self._from(given, report) if whole else Run(self.inside(given))
         rng = np.random.default_rng(seed)
         # With formulas on the emissions alone, labels are a better way to vary their effects.
         scattered = (
@@ -119,16 +116,16 @@ class Search:
         if not self.model.formulas:
             return self._from(start, report)
         if weights is not None and number % 6 and not scattered:
-            run = Run(self._with_coefficients(self._inside(start), number))
-            run = finished(WeightedEmissions(self._fresh(), weights), run, max_iter=6, tol=0.1)
+            run = Run(self.with_coefficients(self.inside(start), number))
+            run = finished(WeightedEmissions(self.fresh(), weights), run, max_iter=6, tol=0.1)
             return self._with_other_effects(Run(run.params), None, report)
         # Without the formulas, starts that run on for long all reach one point.
-        run = self._by_em(self._inside(start), (_SHORT_EM, 1, 4)[number % 3], report)
-        run = Run(self._with_coefficients(run.params, number), collapsed=run.collapsed)
+        run = self._by_em(self.inside(start), (_SHORT_EM, 1, 4)[number % 3], report)
+        run = Run(self.with_coefficients(run.params, number), collapsed=run.collapsed)
         return self._with_other_effects(run, rng if scattered else None, report)
 
     def _from(self, params: Params, report: Report) -> Run:
-        settings, params = self.settings, self._inside(params)
+        settings, params = self.settings, self.inside(params)
         if settings.plain_em:
             return self._by_em(params, settings.max_iter, report)
         no_step = self.model.formulas or self.likelihood.structure.penalties
@@ -151,7 +148,7 @@ class Search:
 
     def _with_other_effects(self, run: Run, rng: np.random.Generator | None, report: Report) -> Run:
         """A few steps under the formulas, from coefficients that `rng` scatters if given."""
-        objective = Objective(self._fresh())
+        objective = Objective(self.fresh())
         if rng is not None and np.isfinite((value := objective(run.params)).loglik):
             coordinates = Coordinates(objective.likelihood, run.params, value.exposure)
             run.params = coordinates.other_effects(rng.uniform(0.7, 3.0), rng)
@@ -159,7 +156,7 @@ class Search:
         steps = min(_SHORT_FINISH * (1 if rng is None else 6), self.settings.max_iter)
         return finished(objective, run, max_iter=steps, tol=1e-2, report=report)
 
-    def _inside(self, params: Params) -> Params:
+    def inside(self, params: Params) -> Params:
         """A zero that an earlier fit estimated is free, but EM could not move it."""
         parameters = structure_of(self.plain).parameters if self.settings.max_iter else {}
         return {k: parameters[k].inside(v) if k in parameters else v for k, v in params.items()}
@@ -169,7 +166,7 @@ class Search:
         run = self._from(params, None)
         return run if self.settings.plain_em or run.collapsed else self.finish(run)
 
-    def _with_coefficients(self, plain: Params, number: int) -> Params:
+    def with_coefficients(self, plain: Params, number: int) -> Params:
         structure, given = structure_of(self.model), self.model.params
         params = {
             name: plain.get(name, each.default()) for name, each in structure.parameters.items()
@@ -187,62 +184,10 @@ class Search:
             if parameter.name in given:
                 found = np.where(parameter.free & (number > 0), found, given[parameter.name])
             params[parameter.name] = found
-        return params | self._sds
-
-    def from_pilots(
-        self, pilots: list[Model], seed: np.random.SeedSequence, progress: Progress
-    ) -> list[Run]:
-        """Penalised runs from maxima of the model without its penalised terms, the best first."""
-        structure, given = self.likelihood.structure, self.model.params
-        starts = list(map(self._from_pilot, pilots))
-        self._sds = {k: given.get(k, v) for k, v in first_sds(self.likelihood, starts[0]).items()}
-        starts = [start | self._sds for start in starts]
-        starts[0] |= {
-            k: np.nan_to_num(v)
-            for k, v in given.items()
-            if k in structure.penalties or not self.model.unset
-        }
-        objective = Objective(self._fresh(), Pool(self.settings.n_jobs), starts[0])
-        runs, searched = list(map(Run, starts)), self.settings.n_starts is None
-        # Large effects on the emissions can hide the states from a model that has none.
-        if searched and structure.of("emission") & structure.penalties.keys() - given.keys():
-            numbers = zip(_UNDER_EFFECTS, seed.spawn(len(_UNDER_EFFECTS)), strict=True)
-            runs += [self.begin(number, each, progress.show) for number, each in numbers]
-        if len(runs) > 1:
-            runs = [
-                finished(objective, Run(run.params), max_iter=self.settings.max_iter, tol=1e-2)
-                for run in runs
-            ]
-            runs = [replace(run, converged=True) for run in runs]
-            runs = [
-                run for run in distinct_maxima(runs)[:2] if run.loglik > best_of(runs).loglik - 5
-            ] or runs[:1]
-        return [self.finish(run, progress.show, objective) for run in runs]
-
-    def _from_pilot(self, pilot: Model) -> Params:
-        structure, found = structure_of(self.plain), values_of(pilot)
-        if structure.stays.names() != structure_of(pilot).stays.names():
-            typical = structure_of(pilot).typical(
-                found, Likelihood(structure_of(pilot), self.likelihood.sample).binding.matrices
-            )
-            means = derive(structure_of(pilot), one_draw(typical), ["mean_sojourn"])[
-                "mean_sojourn"
-            ][0]
-            count = len(means)
-            found = (
-                chain_start(
-                    structure,
-                    dict(self.plain.params),
-                    means.clip(1, self.likelihood.binding.longest),
-                    np.zeros((count, count)),
-                    1,
-                )
-                | found
-            )
-        return self._with_coefficients(self._inside(found), 1)
+        return params | self.sds
 
     def finish(self, run: Run, report: Report = None, objective: Objective | None = None) -> Run:
-        objective = objective or Objective(self._fresh())
+        objective = objective or Objective(self.fresh())
         if objective.structure.penalties:
             return with_penalties_estimated(
                 objective, run.params, self.settings.max_iter, self.settings.tol, report
@@ -255,7 +200,7 @@ class Search:
         """A run that is only as precise as it takes to tell whether it reaches a log-likelihood,
         from which it is about `gap` away."""
         run, tol = Run(params), np.inf
-        objective = Objective(self._fresh(), Pool(self.settings.n_jobs), params)
+        objective = Objective(self.fresh(), Pool(self.settings.n_jobs), params)
         while (finer := max(gap / 50, self.settings.tol)) < tol / 2:
             run, tol = finished(objective, run, max_iter=self.settings.max_iter, tol=finer), finer
             gap = level - run.loglik
@@ -283,7 +228,7 @@ class Search:
         begun = over_starts.starmap(Search.begin, [(shared, *each, report, lead) for each in seeds])
         runs = list(progress.counted(begun))
         if self.sharded and wanted:  # the workers are better spent on shards of the data
-            finishing = (progress.show, Objective(self._fresh(), pool, best_of(runs).params))
+            finishing = (progress.show, Objective(self.fresh(), pool, best_of(runs).params))
             return _best_finished(runs, wanted, Pool(1), self, finishing, progress)
         return _best_finished(runs, wanted, over_starts, shared, (report,), progress)
 
@@ -320,11 +265,11 @@ class Search:
         laws = chain_start(
             plain, dict(self.plain.params), means, np.zeros((count, count)), 1, np.ones(count)
         )
-        params = self._with_coefficients(
+        params = self.with_coefficients(
             {k: p.default() for k, p in plain.parameters.items()} | laws, 1
         )
         params |= {k: v for k, v in found.params.items() if k in params and k != "sojourn_p"}
-        return [self.finish(Run(self._inside(params)), progress.show)]
+        return [self.finish(Run(self.inside(params)), progress.show)]
 
     def _from_an_excerpt(self, seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
         """On long data, the maxima of an excerpt, taken on to those of the whole while they may
@@ -336,7 +281,7 @@ class Search:
         maxima = distinct_maxima(found)
         if not maxima:
             return []
-        objective = Objective(self._fresh(), Pool(self.settings.n_jobs), maxima[0].params)
+        objective = Objective(self.fresh(), Pool(self.settings.n_jobs), maxima[0].params)
         runs = [Run(run.params, [objective(run.params).loglik]) for run in maxima]
         runs.sort(key=lambda run: -run.loglik)
         gain, top = 0.0, -np.inf
@@ -364,7 +309,7 @@ class Search:
     def _overlap(self, runs: list[Run]) -> bool:
         """Whether the best run leaves the state in real doubt at much of the data."""
         best = best_of(runs)
-        return bool(best.usable and self._fresh().smoothed(best.params).max(1).mean() < 0.9)
+        return bool(best.usable and self.fresh().smoothed(best.params).max(1).mean() < 0.9)
 
 
 def _crowded(runs: list[Run]) -> bool:

@@ -11,7 +11,7 @@ from bayeshsmm.data.labelled import Labelled
 from bayeshsmm.data.symbols import distinct_labels, joined_labels
 from bayeshsmm.families import Emission, Family, Simplex, Sojourn
 from bayeshsmm.families.family import as_values, labels_of
-from bayeshsmm.families.sojourn import AXES
+from bayeshsmm.families.sojourn.base import AXES
 from bayeshsmm.models.structure import MOST_STATES
 
 

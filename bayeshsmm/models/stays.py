@@ -17,7 +17,7 @@ from bayeshsmm.data.symbols import listed
 from bayeshsmm.engine.grid import check_table_size
 from bayeshsmm.families import NUMPY, Count, Sojourn
 from bayeshsmm.families.namespace import Namespace
-from bayeshsmm.families.sojourn import AXES
+from bayeshsmm.families.sojourn.base import AXES
 from bayeshsmm.models.part import Part
 
 Sojourns = Sojourn | Mapping[Any, Sojourn]

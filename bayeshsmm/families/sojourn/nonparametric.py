@@ -1,0 +1,98 @@
+"""A free probability for each length of stay."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayeshsmm.basics import Array, Params, whole_number
+from bayeshsmm.families.constraints import Simplex
+from bayeshsmm.families.family import check_entries, sum_to
+from bayeshsmm.families.namespace import Namespace
+from bayeshsmm.families.sojourn.base import Sojourn
+from bayeshsmm.families.wrapper import Wrapper
+
+
+class Nonparametric(Sojourn):
+    """Any law on 1..`max_duration`, with P(K = k) at index k - 1 of `pmf`.
+
+    For an observed chain `max_duration` defaults to the longest stay in the data. No data can show
+    that to be a limit, so the fit also sets `tail`, by which forecasts let a stay go on past it.
+    """
+
+    parameters = {"pmf": Simplex(("duration",))}
+    options = {"max_duration": None, "by": "state", "tail": None}
+    exact_estimate = True
+
+    def checked_options(self) -> dict[str, Any]:
+        super().checked_options()
+        size = self.max_duration
+        if isinstance(self.pmf, np.ndarray):
+            if self.pmf.ndim == 0:
+                raise ValueError("pmf needs a value for each length. Did you mean max_duration=?")
+            lengths: Any = self.last_axis("pmf")
+            size = size or (len(lengths) if isinstance(lengths, range) else max(lengths))
+        if size is not None:
+            check_entries("pmf", size := whole_number("max_duration", size, 1))
+        return {"max_duration": size, "tail": self.tail and tuple(map(tuple, self.tail))}
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        return {"duration": self.max_duration and tuple(range(1, self.max_duration + 1))}
+
+    def longest(self, params: Params) -> Array:
+        return self.max_duration or params["pmf"].shape[-1]
+
+    def measured(self, runs: pd.DataFrame, states: int) -> Sojourn:
+        """`tail` has, for each state, the longest run, the share of its mass that belongs to stays
+        which may go on (those not seen to end, and one more), and the overall hazard."""
+        if self.max_duration is not None:
+            return self
+        tail = []
+        for state in range(states):
+            own = runs if self.by in ("none", "next_state") else runs[runs["state"] == state]
+            longest = int(own["length"].max()) if len(own) else 1
+            ended = own["ended"][own["length"] == longest]
+            hazard = (own["ended"].sum() + 1) / (own["length"].sum() + 2)
+            tail.append((longest, float(1 - ended.sum() / (len(ended) + 1)), float(hazard)))
+        return self.replace(max_duration=max(each[0] for each in tail), tail=tail)
+
+    def open_ended(self, states: Array) -> Sojourn:
+        if not self.tail:
+            return self
+        longest, share, hazard = np.array(self.tail)[states].T[..., None]
+        return WithTail(self, cut=longest, share=share, start=longest, hazard=hazard)
+
+    def uncapped(self, share: float, reach: float) -> Sojourn:
+        hazard = 1 / (1 + reach * self.max_duration)
+        return WithTail(self, share=share, start=self.max_duration + 1, hazard=hazard)
+
+    def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
+        size = pmf.shape[-1]
+        return xp.where(k <= size, xp.log(xp.pick(pmf, xp.minimum(k, size) - 1)), -np.inf)
+
+    def mean(self, pmf: Array) -> Array:
+        return pmf @ np.arange(1.0, pmf.shape[-1] + 1)
+
+    def estimate(self, x: Array, weights: Array) -> Params:
+        return {"pmf": weights[:, : self.max_duration]}
+
+    def score(self, x: Array, weights: Array, params: Params, names: list[str]) -> Params:
+        return {"pmf": sum_to(weights[..., None, : self.max_duration], params["pmf"].shape)}
+
+
+class WithTail(Wrapper, Sojourn):
+    """A `Nonparametric` law that gives a share of its mass from the length `cut` on to a geometric
+    tail, which begins at `start`. Each option is a number, or one for each window as [W, 1]."""
+
+    options = {"cut": 1, "share": 0.0, "start": 1, "hazard": 1.0}
+
+    def log_density(self, xp: Namespace, k: Array, pmf: Array) -> Array:
+        lengths = np.arange(1, pmf.shape[-1] + 1)
+        moved = self.share * (pmf[..., 0, :] * (lengths >= self.cut)).sum(-1, keepdims=True)
+        body = self.family.log_density(xp, k, pmf) + np.log1p(-self.share * (k >= self.cut))
+        tail = np.log(moved * self.hazard) + special.xlog1py(k - self.start, -self.hazard)
+        return np.logaddexp(body, np.where(k >= self.start, tail, -np.inf))
+
+    def regular_from(self, params: Params) -> int:
+        return params["pmf"].shape[-1] + 1
