@@ -1,5 +1,6 @@
 """A model and its data as a PyMC model."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -40,6 +41,11 @@ class Built:
     #: States with the same number have the same priors.
     classes: list[int]
 
+    @property
+    def texts(self) -> str:
+        """Each prior in words, as JSON."""
+        return json.dumps({name: prior.text for name, prior in self.priors.items()})
+
     @quietly
     def start(self, params: Params) -> Params:
         """The values of the random variables near given values of the parameters."""
@@ -72,7 +78,11 @@ def build_model(
     >>> built.named_vars_to_dims["emission_mu"]
     ('state',)
     """
-    model, sample = read(model, data, priors, known_states, covariates)
+    return built_for(*read(model, data, priors, known_states, covariates), priors)[1].model
+
+
+def built_for(model: Model, sample: DataSample, priors: Any) -> tuple[Model, Built]:
+    """The model under the start that the search chooses, and its PyMC form."""
     best = None
     if sample.observed.any():
         found = rough_maximum(model, sample, 0, progressbar=False)
@@ -80,7 +90,7 @@ def build_model(
         for caution in found.cautions:
             verdict.warn(caution)
     time = time_labels(sample.sequences)["time"].to_index()
-    return build(model, sample, priors or {}, best, constant, EXACT, time).model
+    return model, build(model, sample, priors or {}, best, constant, EXACT, time)
 
 
 def read(
@@ -154,10 +164,13 @@ def build(
             else:
                 entered[name] = _default(parameter, held, belief, wrap)
         entered = {name: entered[name] for name in structure.parameters}
-        process = ModelProcess(model, as_numbers(structure, sample), wrap, tolerance)
+        classes = prior_classes(len(structure.states), invariances)
+        process = ModelProcess(
+            model, as_numbers(structure, sample), wrap, tolerance, tuple(classes)
+        )
         inputs = [prior.value for prior in entered.values()]
         HiddenSemiMarkov.of_process(OBSERVED, process, inputs, process.observed, ("time", *columns))
-    return Built(built, structure, entered, prior_classes(len(structure.states), invariances))
+    return Built(built, structure, entered, classes)
 
 
 def _as_stored(parameter: Parameter) -> Parameter:

@@ -1,6 +1,5 @@
 """Bayesian fitting: good starts, NUTS, aligned labels and a check of the result."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,15 +9,14 @@ import xarray as xr
 from bayeshsmm.basics import Seed, whole_number
 from bayeshsmm.bayes.builder import read, rough_maximum
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import as_numbers, observations
+from bayeshsmm.bayes.results.observations import data_groups, draw_groups
 from bayeshsmm.bayes.results.predictive import compute_log_likelihood
 from bayeshsmm.bayes.sampling.nuts import Chains, ModeSampler, with_pymc
-from bayeshsmm.bayes.sampling.target import Target
+from bayeshsmm.bayes.sampling.target import LOG_PRIOR, Target
 from bayeshsmm.mle import verdict
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import DataSample, check_draws
+from bayeshsmm.models.binding import check_draws
 from bayeshsmm.models.model import structure_of
-from bayeshsmm.models.packing import sample_to_dataset
 
 _DRAWS, _TUNE = 1000, 200
 _MOST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
@@ -99,7 +97,7 @@ def fit_posterior(
     pointwise = extras.pop("log_likelihood", False)
     for name in [*options.keys() & _REFUSED, *(f"idata_kwargs[{key!r}]" for key in extras)]:
         raise TypeError(f"fit_posterior has no {name}=. Use pm.sample with bh.build_model.")
-    groups = _data_groups(model, sample)  # now, as nothing may fail once there are draws to lose
+    groups = data_groups(structure_of(model), sample)  # now: later, a failure would lose the draws
     shown = bool(options.get("progressbar", True)) and not options.get("quiet")
     found = rough_maximum(model, sample, rng, shown)
     target, notes = Target(found, priors or {}, compiling.get("mode")), list(found.notes)
@@ -192,29 +190,15 @@ def _problems(target: Target, run: Chains, notes: list[str]) -> list[str]:
     return problems
 
 
-def _data_groups(model: Model, sample: DataSample) -> dict[str, xr.Dataset]:
-    numbers = as_numbers(structure_of(model), sample).sequences.values
-    groups = {
-        "observed_data": observations(structure_of(model), sample.sequences, numbers, {}),
-        posterior.SAMPLE: sample_to_dataset(sample).copy(deep=True),
-    }
-    xr.DataTree.from_dict(groups)
-    return groups
-
-
 def _result(
     target: Target, run: Chains, groups: dict[str, xr.Dataset], notes: list[str]
 ) -> xr.DataTree:
     model, built = target.model, target.built
-    draws, constants = posterior.as_datasets(structure_of(model), run.params, run.count)
-    draws.attrs = {
-        posterior.MODEL: json.dumps(model.to_dict()),
-        posterior.PRIORS: json.dumps({name: prior.text for name, prior in built.priors.items()}),
-        posterior.PRIOR_CLASSES: json.dumps(built.classes),
-        "notes": "\n".join(notes),
-    }
-    groups = {"posterior": draws, "sample_stats": run.stats} | groups
-    groups |= {"constant_data": constants} if constants else {}
+    attrs = {posterior.PRIORS: built.texts, "notes": "\n".join(notes)}
+    found = draw_groups(model, run.params, run.count, built.classes, **attrs)
+    groups = found | {"sample_stats": run.stats.drop_vars(LOG_PRIOR, errors="ignore")} | groups
+    if LOG_PRIOR in run.stats:
+        groups[LOG_PRIOR] = run.stats[[LOG_PRIOR]].drop_attrs()
     if run.warmup:
         groups["warmup_posterior"] = posterior.as_datasets(
             structure_of(model), run.warmup.params, run.count

@@ -1,5 +1,7 @@
 """Maximum likelihood for a user's own PyMC model."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from bayeshsmm.mle import MLEFit, verdict
 from bayeshsmm.mle.calculus import around, maximum_near, scales_at
 from bayeshsmm.mle.estimates import Entries, Estimates
 from bayeshsmm.mle.information import Curvature, Errors, check_count
+from bayeshsmm.mle.profile import Surface, is_quadratic
 from bayeshsmm.mle.progress import Progress
 from bayeshsmm.mle.run import Run, columns_of
 from bayeshsmm.models.parameter import Parameter
@@ -147,12 +150,24 @@ class GraphEstimates(Estimates):
             )
             for name, x in self.values.items()
         }
-        self.curvature = Curvature(
-            Errors.of(around(likelihood, point, scales), len(point)),
-            lambda steps: values_at(steps * scales),
-            self.described,
-            tuple(names[: len(model.free_RVs)]),
-        )
+        self._function = around(likelihood, point, scales)
+        #: The values at points [N, size] in units of about a standard error.
+        self.values_at = lambda steps: values_at(steps * scales)
+        self._units = np.maximum(1 / scales, 1.0)
+        errors, free = Errors.of(self._function, len(point)), tuple(names[: len(model.free_RVs)])
+        self.curvature = Curvature(errors, self.values_at, self.described, free)
+
+    @cached_property
+    def quadratic(self) -> bool:  # type: ignore[override]
+        return is_quadratic(self._function, *self.curvature.errors[:2])
+
+    @cached_property
+    def surface(self) -> Surface:  # type: ignore[override]
+        return self.surface_of(self.values_at)
+
+    def surface_of(self, values_at: Callable[[Array], Params]) -> Surface:
+        information, inside = self.curvature.errors.information, np.zeros(self.n_free, bool)
+        return Surface(self._function, values_at, information, 3 * self._units, inside)
 
     @quietly
     def entries(self, name: str, se: Array) -> Entries:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Hashable, Mapping, Sequence, Set
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,10 +98,19 @@ def convert(
         if not length:
             raise _no_data()
         timeline = Timeline(ends=np.array([length], dtype=np.int64), given_index=table.rows)
-    return _assemble(table, timeline)
+    return _assemble(table, timeline, _title(rows if isinstance(data, GROUPBY) else data))
 
 
-def _assemble(table: _Table, timeline: Timeline) -> Sequences:
+def _title(data: Any) -> str | None:
+    """The name that a Series has, or that the first two of many share."""
+    parts = (
+        data.values() if isinstance(data, Mapping) else data if isinstance(data, list) else [data]
+    )
+    names = {part.name if isinstance(part, pd.Series) else None for part in islice(parts, 2)}
+    return name if len(names) == 1 and isinstance(name := names.pop(), str) else None
+
+
+def _assemble(table: _Table, timeline: Timeline, title: str | None) -> Sequences:
     if table.block is not None:
         values = table.block
     elif len(table.columns) == 1:
@@ -116,6 +125,7 @@ def _assemble(table: _Table, timeline: Timeline) -> Sequences:
         table.names,
         frozenset([number for number, column in enumerate(table.columns) if column.boolean]),
         tuple([column.declared for column in table.columns]),
+        title,
         ends=timeline.ends,
         keys=timeline.keys,
         given_index=timeline.given_index,

@@ -46,6 +46,8 @@ class Sequences(Timeline):
     boolean_columns: frozenset[int] = field(default=frozenset(), repr=False)
     # For each column whose labels were not simply found in it, "categories" or "characters".
     declared: tuple[str | None, ...] = field(default=(), repr=False)
+    # The name of a Series, for the axis of a plot.
+    title: str | None = field(default=None, repr=False)
 
     def numbers(self, column: int = 0) -> NDArray[np.float64]:
         """Return a column as numbers with NaN where missing."""

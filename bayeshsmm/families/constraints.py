@@ -207,3 +207,9 @@ class Count(Constraint):
 def wrapped(angle: Array) -> Array:
     """The same direction in [-π, π)."""
     return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+def unwrapped(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
+    """The same directions, within π of their circular mean."""
+    centre = np.angle(np.exp(1j * angles).mean(axis, keepdims=True))
+    return centre + wrapped(angles - centre)

@@ -1,7 +1,7 @@
 """What a fit knows at its maximum: the values, their curvature and what to say of each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,25 +10,41 @@ import numpy as np
 from bayeshsmm.basics import Array, Numbers, Params, one_draw
 from bayeshsmm.families.constraints import Count, Covariance
 from bayeshsmm.mle import diagnosis
+from bayeshsmm.mle.calculus import Function
 from bayeshsmm.mle.coordinates import Coordinates
 from bayeshsmm.mle.information import Curvature, Errors, check_count
 from bayeshsmm.mle.objective import Objective
+from bayeshsmm.mle.profile import MOST_PARAMETERS, Surface, is_quadratic
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import reported, with_derived
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import Model, structure_of, values_of
 from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.models.structure import Structure
 
+_MOST_RIVALS = 3
 _NEVER_ENDS = "not estimable: the state is never left, so its mean stay is infinite"
 
 
 class Entries(NamedTuple):
-    """The free entries of one quantity. Those with a note have no interval."""
+    """The free entries of one quantity. Those with a note have no standard error."""
 
     value: Array
     notes: Array
     low: Numbers
     high: Numbers
+
+
+class _Values(dict[str, Array]):
+    """Sets of parameters, whose derived quantities are computed if one is asked for."""
+
+    def __init__(self, structure: Structure, params: Params) -> None:
+        super().__init__(params)
+        self._structure = structure
+
+    def __missing__(self, name: str) -> Array:
+        self.update(found := with_derived(self._structure, dict(self)))
+        return found[name]
 
 
 class Estimates(ABC):
@@ -46,9 +62,25 @@ class Estimates(ABC):
     collapsed: tuple[int, ...] = ()
     #: The quantities that have too many entries for a default table.
     unlisted: Collection[str] = ()
+    #: The models at other maxima, the highest first.
+    rivals: tuple[Model, ...] = ()
+
+    #: Whether the normal approximation serves, and else the likelihood that is profiled, if any.
+    quadratic: bool
+    surface: Surface | None
 
     @abstractmethod
     def entries(self, name: str, se: Array) -> Entries: ...
+
+    def profiled(self, method: str | None) -> Surface | None:
+        """The surface on which to find intervals, or None for Wald's."""
+        if method not in (None, "profile", "wald"):
+            raise ValueError(f'method must be "profile" or "wald", not {method!r}.')
+        if method == "profile" and self.surface is None:
+            raise ValueError("A fit with random effects or smooths has no profiles. Drop method=.")
+        chosen = method is None and self.n_free <= MOST_PARAMETERS and not self.quadratic
+        chosen = chosen and not self.collapsed and self.observed.sum() > 3 * self.n_free
+        return self.surface if method == "profile" or chosen else None
 
 
 class ModelEstimates(Estimates):
@@ -83,30 +115,61 @@ class ModelEstimates(Estimates):
         return {name: value[0] for name, value in found.items()}
 
     @cached_property
-    def curvature(self) -> Curvature:  # type: ignore[override]
-        """Entries on a boundary are held there."""
-        check_count(self.n_free)
-        objective = Objective(self._likelihood.copy())
-        coordinates = Coordinates(self._likelihood, self.params, objective(self.params).exposure)
-        inside = np.flatnonzero(~coordinates.on_boundary)
+    def _coordinates(self) -> Coordinates:
+        exposure = Objective(self._likelihood.copy())(self.params).exposure
+        return Coordinates(self._likelihood, self.params, exposure)
+
+    def _in_coordinates(
+        self, kept: Array, most_ages: float
+    ) -> tuple[Function, Callable[[Array], Params]]:
+        """The log-likelihood and the reported values, as functions of some of the coordinates."""
+        coordinates = self._coordinates
+        objective = Objective(self._likelihood.copy(most_ages=most_ages))
 
         def among_all(point: Array) -> Array:
-            return np.bincount(inside, point, coordinates.size)
+            return np.bincount(kept, point, coordinates.size)
 
         def function(point: Array) -> tuple[float, Array]:
             params = coordinates.params(steps := among_all(point))
-            value = objective(params)
-            return value.loglik, coordinates.gradient(steps, params, value.score)[inside]
+            if not (value := objective(params)).score:
+                return -np.inf, 0 * point
+            return value.loglik, coordinates.gradient(steps, params, value.score)[kept]
 
         def values_at(points: Array) -> Params:
             sets = [coordinates.params(among_all(point)) for point in points]
-            return with_derived(
-                self.structure, {k: np.array([p[k] for p in sets]) for k in sets[0]}
-            )
+            return _Values(self.structure, {k: np.array([p[k] for p in sets]) for k in sets[0]})
 
-        return Curvature(
-            Errors.of(function, len(inside)), values_at, self.described, tuple(self.params)
-        )
+        return function, values_at
+
+    @cached_property
+    def _inside(self) -> tuple[Function, Callable[[Array], Params]]:
+        return self._in_coordinates(np.flatnonzero(~self._coordinates.on_boundary), np.inf)
+
+    @cached_property
+    def curvature(self) -> Curvature:  # type: ignore[override]
+        """Entries on a boundary are held there."""
+        check_count(self.n_free)
+        (function, values_at), size = self._inside, int((~self._coordinates.on_boundary).sum())
+        return Curvature(Errors.of(function, size), values_at, self.described, tuple(self.params))
+
+    @cached_property
+    def quadratic(self) -> bool:  # type: ignore[override]
+        if not self._coordinates.size or self._coordinates.on_boundary.any():
+            return not self._coordinates.size
+        return is_quadratic(self._inside[0], *self.curvature.errors[:2])
+
+    @cached_property
+    def surface(self) -> Surface | None:  # type: ignore[override]
+        coordinates, boundary = self._coordinates, self._coordinates.on_boundary
+        information = np.zeros((coordinates.size,) * 2)
+        information[np.ix_(~boundary, ~boundary)] = self.curvature.errors.information
+        # Far from the maximum, a stay that never ends would draw its table out without limit.
+        most_ages = 4096 + 5 * self._likelihood.binding.longest + self._likelihood.least_ages
+        everywhere = self._in_coordinates(np.arange(coordinates.size), most_ages)
+        found = Surface(*everywhere, information, coordinates.reach / 3, boundary)
+        others = (ModelEstimates(each, self.sample).surface for each in self.rivals[:_MOST_RIVALS])
+        found.rivals = [each for each in others if each]
+        return found
 
     def entries(self, name: str, se: Array) -> Entries:
         parameter = self.described[name]

@@ -58,6 +58,10 @@ class Errors(NamedTuple):
         strengths, directions = information(function, size, STEP)
         return cls(directions.T, np.where(strengths > FLAT, np.abs(strengths), np.nan) ** -0.5)
 
+    @property
+    def information(self) -> Array:
+        return self.directions.T * np.nan_to_num(self.sizes**-2.0) @ self.directions
+
 
 class Curvature:
     """What the `errors` of an estimate at 0 imply for quantities there.

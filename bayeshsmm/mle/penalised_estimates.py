@@ -28,6 +28,8 @@ def estimates_of(
 
 
 class PenalisedEstimates(ModelEstimates):
+    quadratic, surface = True, None
+
     @property
     def unlisted(self) -> set[str]:  # type: ignore[override]
         return set(self.structure.penalties)

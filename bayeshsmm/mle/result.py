@@ -11,7 +11,7 @@ import pandas as pd
 from bayeshsmm.basics import Array, Seed, xr
 from bayeshsmm.mle.bootstrap import bootstrap
 from bayeshsmm.mle.estimates import Estimates
-from bayeshsmm.mle.information import wald_interval
+from bayeshsmm.mle.table import rows_of
 from bayeshsmm.models.model import Model
 from bayeshsmm.models.parameter import chosen, labelled
 
@@ -42,6 +42,9 @@ class MLEFit:
     at_maximum: Estimates
     rivals: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.at_maximum.rivals = self.rivals
 
     @cached_property
     def starts(self) -> pd.DataFrame:
@@ -124,25 +127,34 @@ class MLEFit:
         return self.at_maximum.curvature.information()
 
     def summary(
-        self, prob: float = 0.95, *, var_names: str | Sequence[str] | None = None
+        self,
+        prob: float = 0.95,
+        *,
+        var_names: str | Sequence[str] | None = None,
+        method: str | None = None,
     ) -> pd.DataFrame:
         """A row per free scalar: estimate, standard error, interval and note.
 
-        Intervals are symmetric on the log or logit scale, so they stay in range. An entry with
-        no standard error has a note that says why. `var_names` chooses the quantities: by default
-        all but single random effects and the coefficients of smooths.
+        An entry with no standard error has a note that says why.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the intervals.
+        var_names : list of str, optional
+            By default all quantities but single random effects and the coefficients of smooths.
+        method : {"profile", "wald"}, optional
+            By default profile intervals, unless the likelihood is so near quadratic that they equal
+            Wald's, or the model has penalties or over 40 free parameters.
         """
-        tables = []
-        found = self.at_maximum
-        for name, parameter in chosen(found.described, var_names, found.unlisted).items():
-            se = self.at_maximum.curvature.scalars[name].se
-            value, notes, low, high = self.at_maximum.entries(name, se)
-            se = np.where(notes == "", se, np.nan)
-            lower, upper = wald_interval(value, se, prob, low, high)
-            columns = {"mle": value, "se": se, "mle_lower": lower, "mle_upper": upper}
-            table = pd.DataFrame(columns | {"note": notes}, parameter.free_labels)
-            tables.append(table.astype({"note": str}))
-        return pd.concat(tables)
+        names = chosen(self.at_maximum.described, var_names, self.at_maximum.unlisted)
+        return pd.concat([self._rows(name, prob, method) for name in names]).copy()
+
+    def _rows(self, *key: Any) -> pd.DataFrame:
+        known = self.__dict__.setdefault("_known_rows", {})
+        if key not in known:
+            known[key] = rows_of(self.at_maximum, *key)
+        return known[key]
 
     def bootstrap(
         self,

@@ -9,13 +9,13 @@ import xarray as xr
 
 from bayeshsmm.basics import Array, equal_tails, quietly
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.families.constraints import Real, wrapped
+from bayeshsmm.families.constraints import Real, unwrapped, wrapped
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models.derived import reported
 from bayeshsmm.models.model import Model, structure_of, values_of
 from bayeshsmm.models.parameter import Parameter, chosen
 from bayeshsmm.report.intervals import quantiles
-from bayeshsmm.report.results import central_model, check_same_data, is_posterior, paired, unwrapped
+from bayeshsmm.report.results import central_model, check_same_data, is_posterior, paired
 
 VarNames = str | Sequence[str] | None
 COLUMNS = [

@@ -1,25 +1,29 @@
-"""An interval for any function of a model, by the delta method, the bootstrap or the posterior."""
+"""An interval for any function of a model, by its profile, the delta method or draws."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayeshsmm.basics import Array, Seed, equal_tails, quietly
+from bayeshsmm.basics import Array, Params, Seed, equal_tails, quietly
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.mle.information import wald_interval
+from bayeshsmm.mle.profile import Surface
 from bayeshsmm.models import Model
 from bayeshsmm.models.model import holding, structure_of
-from bayeshsmm.report.results import check_result, models_at, models_of
+from bayeshsmm.report.adoption import as_result
+from bayeshsmm.report.results import models_at, models_of
 
 Quantity = Callable[[Any], Any]
 Bounds = tuple[float | None, float | None] | None
+_MOST_PROFILES = 12
 
 
 def interval(
-    fit: MLEFit | xr.DataTree,
+    fit: Any,
     function: Quantity,
     *,
     prob: float = 0.95,
@@ -31,6 +35,7 @@ def interval(
     n_jobs: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
+    model: Any = None,
 ) -> xr.Dataset:
     """Estimate a function of the model, with an interval.
 
@@ -42,8 +47,9 @@ def interval(
         dict of numbers.
     prob : float
         The probability of the interval.
-    method : {"delta", "bootstrap", "posterior"}, optional
-        By default the delta method for an `MLEFit`. The other two give equal-tailed intervals.
+    method : {"profile", "delta", "bootstrap", "posterior"}, optional
+        For an `MLEFit`, by default a profile where `summary` has one and the function gives up to
+        12 numbers, and else the delta method. The last two give equal-tailed intervals.
     bounds : (low, high), optional
         The function's range, with None for an open end. The delta method then works on the log
         or logit scale, so that the interval stays within it.
@@ -53,6 +59,8 @@ def interval(
         What ``fit.bootstrap()`` returned, to be used again.
     n, n_jobs, random_seed, progressbar
         For ``fit.bootstrap``, if there are no `replicates`. By default 200 refits on one core.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
 
     Returns
     -------
@@ -68,6 +76,7 @@ def interval(
     >>> bh.interval(fit, lambda m: m.params["emission_mu"], bounds=(0, None))["lower"].shape
     (2,)
     """
+    given, fit, asked = fit, as_result(fit, model), method
     method = _checked_method(fit, method, replicates)
     resamples = method == "bootstrap" and replicates is None
     for name, value, used in [
@@ -77,10 +86,10 @@ def interval(
         ("n_jobs", n_jobs, resamples),
     ]:
         if value is not None and not used:
-            given = (
+            also = (
                 " and these replicates" if replicates is not None and name != "replicates" else ""
             )
-            raise ValueError(f"{name}= plays no part with method={method!r}{given}. Drop it.")
+            raise ValueError(f"{name}= plays no part with method={method!r}{also}. Drop it.")
     tails = equal_tails(prob)
     low, high = _checked_bounds(bounds)
     if not callable(function):
@@ -96,11 +105,17 @@ def interval(
     else:
         template = _labelled(function(fit.model))
         estimate = template.to_numpy()
-        if method == "delta":
+        if method != "bootstrap":
             limits = _by_delta_method(fit, function, estimate, prob, low, high)
+            wanted = asked == "profile" or (asked is None and estimate.size <= _MOST_PROFILES)
+            if wanted and (surface := fit.at_maximum.profiled(asked)):
+                method, finite = "profile", np.isfinite(limits).all(0)
+                limits[:, finite] = _by_profile(
+                    surface, fit.model, function, estimate, finite, prob, low, high
+                )
         else:
             if replicates is None:
-                replicates = fit.bootstrap(
+                replicates = given.bootstrap(
                     200 if n is None else n,
                     n_jobs=n_jobs or 1,
                     random_seed=random_seed,
@@ -127,13 +142,12 @@ def quantiles(values: Array, levels: list[float]) -> Array:
 def _checked_method(fit: Any, method: str | None, replicates: xr.Dataset | None) -> str:
     if isinstance(fit, Model):
         raise TypeError("A model has no uncertainty. Pass what fit_mle or fit_posterior returns.")
-    check_result(fit)
     if isinstance(fit, xr.DataTree):
         what, allowed = "a posterior", ["posterior"]
     elif replicates is not None:
         what, allowed = "replicates", ["bootstrap"]
     else:
-        what, allowed = "an MLEFit", ["delta", "bootstrap"]
+        what, allowed = "an MLEFit", ["profile", "delta", "bootstrap"]
     if method not in (None, *allowed):
         raise ValueError(
             f"For {what}, method must be {' or '.join(map(repr, allowed))}, not {method!r}."
@@ -218,3 +232,24 @@ def _by_delta_method(
     se = se.reshape(estimate.shape)
     rounding = (se < 1e-11 * np.abs(inside)) | (inside == low) | (inside == high)
     return np.array(wald_interval(inside, np.where(rounding, 0.0, se), prob, low, high))
+
+
+def _by_profile(
+    surface: Surface,
+    model: Model,
+    function: Quantity,
+    estimate: Array,
+    wanted: Array,
+    prob: float,
+    low: float,
+    high: float,
+) -> Array:
+    """[2, entries wanted]. One that nothing moves is its own interval."""
+
+    def entry(k: Any, values: Params) -> Array:
+        models = models_at(model, {name: values[name] for name in structure_of(model).parameters})
+        return np.array([_numbers(function(each)).flat[k] for each in models])
+
+    ends = [surface.interval(partial(entry, k), prob, low, high) for k in np.flatnonzero(wanted)]
+    lower, upper = np.reshape(ends, (-1, 2)).T
+    return np.array([np.fmin(lower, estimate[wanted]), np.fmax(upper, estimate[wanted])])

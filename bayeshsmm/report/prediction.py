@@ -5,7 +5,8 @@ from typing import Any
 import xarray as xr
 
 from bayeshsmm.models.forecasting import forecast_mixture
-from bayeshsmm.report.results import Result, check_result, is_posterior, models_of, sample_for
+from bayeshsmm.report.adoption import as_result
+from bayeshsmm.report.results import Result, is_posterior, models_of, sample_for
 
 _DRAWS = 400
 
@@ -20,6 +21,7 @@ def forecast(
     known_states: Any = None,
     covariates: Any = None,
     future_covariates: Any = None,
+    model: Any = None,
 ) -> xr.Dataset:
     """Forecast the states, the observations and the rest of the present stay.
 
@@ -42,13 +44,15 @@ def forecast(
         Aligned with `data`.
     future_covariates : DataFrame, optional
         For a model with formulas, a row for each step ahead.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
 
     Returns
     -------
     Dataset
         As a model's `forecast` returns it.
     """
-    check_result(result)
+    result = as_result(result, model)
     if horizon is None:
         raise TypeError("Say how many steps to forecast, as in forecast(fit, horizon=10).")
     if draws != _DRAWS and not is_posterior(result):

@@ -10,17 +10,22 @@ import xarray as xr
 
 from bayeshsmm.basics import Array, Params, one_draw
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import OBSERVED, as_numbers, squeezed
+from bayeshsmm.bayes.results.observations import (
+    OBSERVED,
+    as_numbers,
+    data_groups,
+    draw_groups,
+    squeezed,
+)
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.families import Count
-from bayeshsmm.families.constraints import wrapped
+from bayeshsmm.families.constraints import unwrapped
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.mle.penalised_estimates import estimates_of
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample, design_matrices
 from bayeshsmm.models.labels import Symmetry
 from bayeshsmm.models.model import holding, read_data, structure_of, values_of
-from bayeshsmm.models.packing import sample_to_dataset
 from bayeshsmm.models.structure import Structure
 
 #: A model with values, a maximum-likelihood fit, or a posterior.
@@ -33,19 +38,11 @@ def is_posterior(result: Any) -> bool:
 
 
 def check_result(result: Any) -> None:
-    if isinstance(result, MLEFit) and not isinstance(result.model, Model):
-        raise TypeError("This needs the fit of a model of this package, not of a PyMC model.")
     if not (isinstance(result, Model | MLEFit) or is_posterior(result)):
         raise TypeError(
-            "This needs what fit_mle or fit_posterior returns for a model of this package, but "
+            "This needs what fit_mle or fit_posterior returns, or a model, but "
             f"was given a {type(result).__name__}. Pass data by name, as data=."
         )
-
-
-def unwrapped(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
-    """The same directions, within π of their circular mean."""
-    centre = np.angle(np.exp(1j * angles).mean(axis, keepdims=True))
-    return centre + wrapped(angles - centre)
 
 
 def _continuous(model: Model, draws: Params) -> Params:
@@ -88,6 +85,10 @@ def central_model(result: Result) -> Any:
 
 def sample_for(result: Result, data: Any, known_states: Any, covariates: Any) -> DataSample:
     """The data given, checked; or else those that were fitted."""
+    if isinstance(result, xr.DataTree) and posterior.ONLY_CHAIN in result["posterior"].attrs:
+        return posterior.sample_of(result)
+    if isinstance(result, MLEFit) and isinstance(result.sample, str):
+        raise ValueError(result.sample)
     if data is not None:
         return read_data(central_model(result), data, known_states, covariates)[1]
     if isinstance(result, Model):
@@ -182,21 +183,18 @@ def _check_same_model(mle: MLEFit, idata: xr.DataTree) -> None:
     if not own:
         numbers = as_numbers(structure, mle.sample).sequences.values
         check_same_data({OBSERVED: squeezed(structure, numbers)}, idata)
-    elif not _same_sample(structure, mle.sample, posterior.sample_of(idata)):
+    elif posterior.SAMPLE in idata.children and not _same_sample(
+        structure, mle.sample, posterior.sample_of(idata)
+    ):
         raise ValueError(f"The fit and the posterior are of different data. {_REMEDY}")
 
 
 def _with_model(mle: MLEFit, idata: xr.DataTree) -> xr.DataTree:
     """What `pm.sample` drew from `build_model`, as `fit_posterior` would hold it."""
     structure, draws = structure_of(mle.model), posterior.draws_of(idata, model=mle.model)
-    attrs = {
-        posterior.MODEL: json.dumps(mle.model.to_dict()),
-        posterior.PRIOR_CLASSES: json.dumps([0] * len(structure.states)),
-    }
-    varying = posterior.as_datasets(structure, draws, idata["posterior"].sizes["chain"])[0]
-    return xr.DataTree.from_dict(
-        {"posterior": varying.assign_attrs(attrs), posterior.SAMPLE: sample_to_dataset(mle.sample)}
-    )
+    chains, classes = idata["posterior"].sizes["chain"], [0] * len(structure.states)
+    groups = draw_groups(mle.model, draws, chains, classes)
+    return xr.DataTree.from_dict(groups | data_groups(structure, mle.sample))
 
 
 def _following(mle: MLEFit, reference: Params) -> MLEFit:
@@ -210,6 +208,10 @@ def _following(mle: MLEFit, reference: Params) -> MLEFit:
         return mle
     model = holding(mle.model, symmetry.matched(params, reference))
     collapsed = tuple(np.flatnonzero(np.isin(order, mle.at_maximum.collapsed)).tolist())
+    rivals = [symmetry.matched(values_of(each), values_of(model)) for each in mle.rivals]
     return dataclasses.replace(
-        mle, model=model, at_maximum=estimates_of(model, mle.sample, collapsed)
+        mle,
+        model=model,
+        rivals=tuple(holding(model, each) for each in rivals),
+        at_maximum=estimates_of(model, mle.sample, collapsed),
     )

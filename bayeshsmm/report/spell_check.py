@@ -13,6 +13,7 @@ from bayeshsmm.models.binding import DataSample, check_draws, state_codes
 from bayeshsmm.models.model import read_data, structure_of, values_of
 from bayeshsmm.models.recording import recording_of
 from bayeshsmm.models.simulation import resample
+from bayeshsmm.report.adoption import as_result
 from bayeshsmm.report.intervals import quantiles
 from bayeshsmm.report.results import Result, central_model, models_of, sample_for
 
@@ -30,6 +31,7 @@ def check_spells(
     known_states: Any = None,
     covariates: Any = None,
     random_seed: Seed = None,
+    model: Any = None,
 ) -> xr.Dataset:
     """Compare the lengths of spells in the data with those in data drawn from the fit.
 
@@ -51,6 +53,8 @@ def check_spells(
     prob : float
         The probability of the predictive interval.
     random_seed : int or Generator, optional
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
 
     Returns
     -------
@@ -59,6 +63,7 @@ def check_spells(
         `lower` and `upper`. By `spell` and `statistic` (count, mean, sd, longest), `p_value`: the
         share of replicates above the data, with ties counted as half. Near 0 or 1 is a misfit.
     """
+    result = as_result(result, model)
     tails, draws = equal_tails(prob), whole_number("draws", draws, 1)
     model, rng = central_model(result), np.random.default_rng(random_seed)
     sample = sample_for(result, data, known_states, covariates)

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from matplotlib.figure import Figure
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
@@ -140,6 +141,7 @@ def test_the_fit_of_a_graph_is_an_ordinary_fit(mle, tmp_path):
     assert isinstance(fit, bh.MLEFit) and fit.bic == pytest.approx(mle.bic)
     assert len(fit.starts) == 2 and fit.trace[-1] == fit.loglik and "BIC" in fit._repr_html_()
     np.testing.assert_allclose(fit.covariance(*NAMES), mle.covariance(*NAMES), rtol=1e-3, atol=1e-6)
-    for call in (fit.bootstrap, lambda: bh.plot_states(fit), lambda: bh.save(fit, tmp_path / "x")):
+    assert bh.plot_states(fit, figure=Figure()).axes
+    for call in (fit.bootstrap, lambda: bh.save(fit, tmp_path / "x")):
         with pytest.raises(TypeError, match=r"PyMC model|pm\.Model"):
             call()

@@ -83,7 +83,7 @@ def test_requests_that_cannot_be_met():
     with pytest.raises(ValueError, match="GiB"):
         bh.recover_states(large, paths=4000)
     del idata["posterior"].attrs[posterior.MODEL]
-    with pytest.raises(ValueError, match="pass it as model="):
+    with pytest.raises(ValueError, match="was sampled as model="):
         bh.recover_states(idata)
 
 

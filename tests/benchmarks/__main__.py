@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-SUITES = ["mhsmm", "hmm", "regression", "scaling", "individuals", "bayes", "sampler"]
+SUITES = ["mhsmm", "hmm", "regression", "scaling", "individuals", "workflow", "bayes", "sampler"]
 
 
 def main():

@@ -37,7 +37,7 @@ def errors_and_hits(model, names, length, replications, **more):
             structure_of(fit.model), {k: v[None] for k, v in model.params.items()}
         )
         truth = np.concatenate([values[name][0][described[name].free] for name in names])
-        table = fit.summary().loc[
+        table = fit.summary(method="wald").loc[
             [label for name in names for label in described[name].free_labels]
         ]
         circular = np.concatenate(

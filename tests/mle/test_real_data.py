@@ -34,7 +34,8 @@ def test_a_probability_on_the_boundary_is_named_and_the_rest_keep_their_errors()
     model = bh.HMM(3, emission=bh.emission.Poisson())
     fit = bh.fit_mle(model, bh.datasets.load("earthquakes")["count"], random_seed=1)
     assert_allclose(fit.model.emission.mu, [13.146, 19.721, 29.714], atol=1e-3)
-    table = fit.summary()
+    assert 0 < fit.summary().mle_upper["transition[2, 0]"] < 1
+    table = fit.summary(method="wald")
     assert table.note[table.note != ""].to_dict() == {"transition[2, 0]": "on the boundary"}
     assert table.mle["transition[2, 0]"] == 0
     rest = table.drop("transition[2, 0]")

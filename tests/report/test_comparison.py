@@ -64,7 +64,7 @@ def test_the_fit_follows_states_that_the_priors_tell_apart():
 def test_angles_are_summarised_on_the_circle():
     model = bh.HMM(emission=bh.emission.VonMises([np.pi, 0], 4), transition=[[0.9, 0.1]] * 2)
     fit, idata = fits.both_ways(model, model.simulate(300, random_seed=3)[0], draws=30)
-    assert np.ptp(idata["posterior"]["emission_mu"][..., 0].to_numpy()) > 6
+    assert np.ptp(np.angle(np.exp(1j * idata["posterior"]["emission_mu"][..., 0].to_numpy()))) > 6
     row = bh.compare_estimates(fit, idata).loc["emission_mu[0]"]
     assert row["sd"] == pytest.approx(row["se"], rel=0.4)
     assert abs(row["z"]) < 1

@@ -20,6 +20,8 @@ from bayeshsmm.families.family import labels_of
 from bayeshsmm.families.sojourn import Nonparametric
 from bayeshsmm.models.arguments import in_order
 
+_CHAIN = ("transition", "initial", "sojourn", "emission")
+
 
 class Process(Protocol):
     """How the inputs of a variable give its density and its draws."""
@@ -139,6 +141,7 @@ class HiddenSemiMarkov(Distribution):
     rv_type = HiddenSemiMarkovRV
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
+        given = observed
         if observed is not None and "emission" in kwargs:
             observed, lengths = TensorEmissions(kwargs["emission"]).read(observed)
             if kwargs.get("lengths") is None:
@@ -148,7 +151,13 @@ class HiddenSemiMarkov(Distribution):
             if kwargs.get("shape") is None:
                 static = observed.type.shape
                 kwargs["shape"] = [n or observed.shape[axis] for axis, n in enumerate(static)]
-        return super().__new__(cls, name, *args, observed=observed, **kwargs)
+        variable = super().__new__(cls, name, *args, observed=observed, **kwargs)
+        chain = [kwargs.get(k, "stationary" if k == "initial" else None) for k in _CHAIN]
+        #: What the calls after a fit need to read the draws as those of one of the four models.
+        variable.tag.arguments = (
+            kwargs | dict(zip(_CHAIN, _by_label(*chain), strict=True)) | {"observed": given}
+        )
+        return variable
 
     @classmethod
     def dist(  # type: ignore[override]

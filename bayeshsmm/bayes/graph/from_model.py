@@ -31,6 +31,8 @@ class ModelProcess:
     sample: DataSample  #: in the form that `as_numbers` gives
     wrap: Wrap
     tolerance: float
+    #: States with the same number have the same priors.
+    classes: tuple[int, ...] = ()
 
     @property
     def observed(self) -> Array:

@@ -100,7 +100,7 @@ def tensor_process(
     if not stationary:
         values["initial"] = with_leading_axis("initial", initial, (states,))
     valid = _valid(values, embedded=sojourn is not None)
-    stays = _stays(sojourn, shift, allowed, steps)
+    stays = stays_of(sojourn, shift, allowed, steps.rows is not None, tuple(range(states)))
     for part in stays.parts:
         found = family_values(part.family, "sojourn", (states,) * len(part.dims))
         values |= {name: found[local] for local, name in part.names.items()}
@@ -156,7 +156,7 @@ def _valid(values: Params, embedded: bool) -> Tensor:
     return valid
 
 
-def _stays(sojourn: Any, shift: int | None, allowed: Tensor, steps: Steps) -> Stays:
+def stays_of(sojourn: Any, shift: int | None, allowed: Tensor, by_rows: bool, states: Any) -> Stays:
     """They have no families in a Markov chain, or under a PyMC distribution."""
     discrete = is_distribution(sojourn) and not sojourn.dtype.startswith("float")
     if discrete and shift is None:
@@ -180,10 +180,10 @@ def _stays(sojourn: Any, shift: int | None, allowed: Tensor, steps: Steps) -> St
     if not isinstance(sojourn, Sojourn | Mapping):
         table = floats(sojourn)
         paired = table.ndim == 4 or (
-            table.ndim == 3 and steps.rows is None and size_along(table, 0) == len(allowed)
+            table.ndim == 3 and not by_rows and size_along(table, 0) == len(allowed)
         )
         sojourn = Nonparametric(table, by="transition" if paired else "state")
-    return Stays(sojourn, tuple(range(len(allowed))), allowed)
+    return Stays(sojourn, states, allowed)
 
 
 def _grouped(values: Params, steps: Steps, opaque: bool) -> tuple[Tensor | None, Tensor, Params]:

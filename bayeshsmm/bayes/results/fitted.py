@@ -1,7 +1,9 @@
 """A posterior of either kind, from `fit_posterior` or a user's model, as draws and a likelihood."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,16 @@ import xarray as xr
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Labels, Params
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import OBSERVED, time_labels
+from bayeshsmm.bayes.results.observations import OBSERVED, data_groups, time_labels
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import (
-    DataSample,
     bind_observed,
     context_steps,
     counted,
 )
+from bayeshsmm.models.integration import integrated
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.model import read_data, structure_of
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,22 @@ class Fitted:
     memory: int  #: the number of earlier observations on which one depends
     #: The library's model, or None if the likelihood is a user's graph.
     model: Model | None = None
+    dim: str = "time"  #: the name that the results give to that axis
 
     def each(self, positions: Array) -> Iterator[Params]:
         return ({name: value[k] for name, value in self.draws.items()} for k in positions)
+
+    @cached_property
+    def scorer(self) -> Any:
+        """The likelihood, with the effects of new individuals integrated out."""
+        found = (
+            integrated(self.likelihood, next(self.each(np.zeros(1, int))))
+            if self.model
+            else self.likelihood
+        )
+        if found is not self.likelihood:
+            found.points = 64
+        return found
 
     def stepwise(self) -> "Fitted":
         """The same with a likelihood that goes step by step, which counts of stays do not."""
@@ -56,13 +71,30 @@ class Fitted:
         return replace(self, likelihood=likelihood, seen=seen, known=seen, time=time)
 
 
-def _of_library(model: Model, sample: DataSample, draws: Params) -> Fitted:
-    structure = structure_of(model)
-    sequences = sample.sequences
-    emissions = structure_of(model).emissions
-    encoded = counted(structure, sample) if emissions else [sequences.values]
+def _with_new_levels(old: Model, new: Model, draws: Params) -> Params:
+    """Draws with NaN for the effects of levels that were not fitted."""
+    found = dict(draws)
+    for name, penalty in structure_of(new).penalties.items():
+        before = structure_of(old).penalties[name]
+        if penalty.levels != before.levels:
+            places = {key: k for k, key in enumerate(zip(before.which, before.levels, strict=True))}
+            at = np.array(
+                [places.get(key, -1) for key in zip(penalty.which, penalty.levels, strict=True)]
+            )
+            found[name] = np.where(
+                (at < 0) & penalty.coefficients.free, np.nan, draws[name][..., at]
+            )
+    return found
+
+
+def _of_library(idata: xr.DataTree, name: str) -> Fitted:
+    fitted = posterior.model_of(idata)
+    model, sample = read_data(fitted, posterior.sample_of(idata))
+    draws = _with_new_levels(fitted, model, posterior.draws_of(idata))
+    structure, sequences = structure_of(model), sample.sequences
+    encoded = counted(structure, sample) if structure.emissions else [sequences.values]
     return Fitted(
-        OBSERVED,
+        name,
         draws,
         Likelihood(structure, sample),
         structure.states,
@@ -76,33 +108,60 @@ def _of_library(model: Model, sample: DataSample, draws: Params) -> Fitted:
     )
 
 
+def for_data(
+    idata: xr.DataTree,
+    model: Any,
+    var_name: str | None,
+    data: Any,
+    known_states: Any,
+    covariates: Any,
+) -> tuple[xr.DataTree, Fitted]:
+    """The tree that gets a result, which is a new one for new data, and what to compute it from."""
+    if data is None:
+        if known_states is not None or covariates is not None:
+            raise ValueError("known_states and covariates belong to data=. Pass the data as well.")
+        return idata, fitted_from(idata, model, var_name)
+    if not posterior.has_model(idata):
+        from bayeshsmm.bayes.results.translation import translated
+
+        idata = translated(idata, model, var_name)
+    posterior.sample_of(idata)
+    decided, sample = read_data(posterior.model_of(idata), data, known_states, covariates)
+    groups = {"posterior": idata["posterior"].to_dataset()} | data_groups(
+        structure_of(decided), sample
+    )
+    return (tree := xr.DataTree.from_dict(groups)), _of_library(tree, OBSERVED)
+
+
 def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
     """`model` is the PyMC model that was sampled, unless the posterior carries its own."""
-    if posterior.has_model(idata) or model is None:
-        if model is not None or (var_name not in (None, OBSERVED) and posterior.has_model(idata)):
+    if posterior.has_model(idata):
+        if model is not None or var_name not in (None, OBSERVED):
             raise TypeError(
                 "A posterior from fit_posterior carries its model. Drop model= and var_name=, "
                 "which are for one from pm.sample."
             )
-        return _of_library(
-            posterior.model_of(idata), posterior.sample_of(idata), posterior.draws_of(idata)
-        )
-    from bayeshsmm.bayes.graph.from_model import ModelProcess
+        return _of_library(idata, OBSERVED)
     from bayeshsmm.bayes.results.own_model import GraphLikelihood, draws_for, hidden_variable
+    from bayeshsmm.bayes.results.translation import NoCounterpart, sampled_model, translated
 
+    model = sampled_model(model)
     variable = hidden_variable(model, var_name)
-    process = variable.owner.op.process
-    if isinstance(process, ModelProcess):
-        parameters = structure_of(process.model).parameters
-        draws_for(idata, [posterior.stored(k) for k, p in parameters.items() if p.free.any()])
-        return _of_library(
-            process.model, process.sample, posterior.draws_of(idata, model=process.model)
-        )
+    process, dims = variable.owner.op.process, model.named_vars_to_dims.get(variable.name)
+    labels = model.coords.get(dims[0]) if dims else None
+    with suppress(NoCounterpart):
+        if posterior.SAMPLE in (tree := translated(idata, model, var_name)).children:
+            found = replace(_of_library(tree, variable.name), dim=dims[0] if dims else "time")
+            own = labels is not None and hasattr(variable.tag, "arguments")
+            return (
+                replace(found, time=xr.Dataset(coords={"time": posterior.saveable(labels)}))
+                if own
+                else found
+            )
     draws = draws_for(idata, [each.name for each in model.free_RVs])
     first = {name: values[0] for name, values in draws.items()}
     likelihood = GraphLikelihood(model, variable, first)
     table, ends = likelihood.log_emission(first), likelihood.binding.layout.ends
-    time = model.coords.get(model.named_vars_to_dims.get(variable.name, [None])[0])
     states = model.coords.get("state") or ()
     return Fitted(
         variable.name,
@@ -113,8 +172,9 @@ def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
         np.isneginf(np.asarray(likelihood.binding.allowed)).any(0),
         ends,
         xr.Dataset(
-            coords={"time": np.arange(ends[-1]) if time is None else posterior.saveable(time)}
+            coords={"time": np.arange(ends[-1]) if labels is None else posterior.saveable(labels)}
         ),
         np.arange(len(ends)),
         process.emissions.memory,
+        dim=dims[0] if dims else "time",
     )

@@ -8,11 +8,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayeshsmm.basics import Array
-from bayeshsmm.bayes.results.posterior import saveable, stored
+from bayeshsmm.basics import Array, Params
+from bayeshsmm.bayes.results.posterior import (
+    MODEL,
+    PRIOR_CLASSES,
+    SAMPLE,
+    as_datasets,
+    saveable,
+    stored,
+)
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.foreign import LEVELS
+from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample, alphabets
+from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.packing import sample_to_dataset
 from bayeshsmm.models.structure import Structure
 
 #: The name of the observed variable.
@@ -94,3 +104,28 @@ def observations(
         return xr.Dataset(variables, coords)
     coords |= {dim: saveable(labels) for dim, labels in columns.items() if labels}
     return xr.Dataset({OBSERVED: ((*dims, *columns), squeezed(structure, values))}, coords)
+
+
+def data_groups(structure: Structure, sample: DataSample) -> dict[str, xr.Dataset]:
+    """The groups of a tree that hold the data."""
+    numbers = as_numbers(structure, sample).sequences.values
+    groups = {
+        "observed_data": observations(structure, sample.sequences, numbers, {}),
+        SAMPLE: sample_to_dataset(sample).copy(deep=True),
+    }
+    xr.DataTree.from_dict(groups)
+    return groups
+
+
+def draw_groups(
+    model: Model,
+    draws: Params,
+    chains: int,
+    classes: list[int],
+    name: str = "posterior",
+    **attrs: str,
+) -> dict[str, xr.Dataset]:
+    """Those that hold the draws, with the model, and its constants."""
+    varying, constants = as_datasets(structure_of(model), draws, chains)
+    varying.attrs = {MODEL: json.dumps(model.to_dict()), PRIOR_CLASSES: json.dumps(classes)} | attrs
+    return {name: varying} | ({"constant_data": constants} if constants else {})

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayeshsmm.basics import Array, Labels, Params, whole_number
 from bayeshsmm.data.symbols import label_index
+from bayeshsmm.families.constraints import unwrapped
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample
 from bayeshsmm.models.derived import reported, with_derived
@@ -23,6 +24,9 @@ from bayeshsmm.models.structure import Structure
 MODEL, PRIORS, PRIOR_CLASSES = "bayeshsmm_model", "priors", "prior_classes"
 #: The groups that hold the checked data and the decoded states.
 SAMPLE, STATES = "sample", "states"
+#: An attribute of a tree whose prior stands in for a posterior, and one of a posterior whose model
+#: is only the chain of a user's, which says why.
+ONLY_PRIOR, ONLY_CHAIN = "only_prior", "only_chain"
 
 
 def has_model(idata: xr.DataTree) -> bool:
@@ -36,7 +40,7 @@ def _attribute(idata: xr.DataTree, name: str) -> str:
     if not has_model(idata):
         raise ValueError(
             "This posterior does not carry a bayeshsmm model. Fit with bh.fit_posterior, or, for "
-            "a PyMC model of your own, pass it as model= where the call takes one."
+            "a PyMC model of your own, pass it as model=."
         )
     return idata["posterior"].attrs[name]
 
@@ -49,12 +53,15 @@ def model_of(idata: xr.DataTree) -> Model:
 def sample_of(idata: xr.DataTree) -> DataSample:
     """The data that were fitted, with their known states and covariates."""
     _attribute(idata, MODEL)
+    if reason := idata["posterior"].attrs.get(ONLY_CHAIN):
+        raise ValueError(reason)
     return sample_from_dataset(idata.children[SAMPLE])
 
 
 def priors_of(idata: xr.DataTree) -> pd.Series:
     """The prior that `fit_posterior` used for each parameter, in words."""
-    return pd.Series(json.loads(_attribute(idata, PRIORS)), name="prior", dtype=str)
+    of_prior = getattr(idata, "children", {}).get("prior", xr.Dataset()).attrs.get(PRIORS)
+    return pd.Series(json.loads(of_prior or _attribute(idata, PRIORS)), name="prior", dtype=str)
 
 
 def evenly(total: int, wanted: int | None) -> Array:
@@ -104,6 +111,7 @@ def as_datasets(structure: Structure, draws: Params, chains: int) -> tuple[xr.Da
         if not parameter.free.any():
             constant[stored(name)] = xr.DataArray(np.array(value[0]), coords, list(coords))
             continue
+        value = unwrapped(value) if parameter.circular else value
         shaped = np.array(value).reshape(chains, -1, *parameter.shape)
         coords = {"chain": np.arange(chains), "draw": np.arange(shaped.shape[1])} | coords
         varying[stored(name)] = xr.DataArray(shaped, coords, list(coords))
@@ -127,7 +135,7 @@ def aligned(idata: xr.DataTree, reference_params: Mapping[str, Array]) -> xr.Dat
     """
     structure, draws = structure_of(model_of(idata)), draws_of(idata)
     result = idata.copy()
-    if structure.emissions is None:
+    if structure.emissions is None or SAMPLE not in idata.children:
         return result
     first = {name: value[0] for name, value in draws.items()}
     classes = json.loads(_attribute(idata, PRIOR_CLASSES))

@@ -1,6 +1,6 @@
 """What follows from a posterior draw by draw: log-likelihoods, replicated data, hidden states."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,14 +8,16 @@ import numpy as np
 import xarray as xr
 
 from bayeshsmm.basics import Array, Params, Seed, whole_number
-from bayeshsmm.bayes.results.fitted import Fitted, fitted_from
-from bayeshsmm.bayes.results.observations import as_numbers, observations
+from bayeshsmm.bayes.results.fitted import Fitted, for_data
+from bayeshsmm.bayes.results.observations import as_numbers, data_groups, observations
 from bayeshsmm.bayes.results.posterior import STATES, evenly, has_model, saveable
-from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.binding import DataSample, check_draws
+from bayeshsmm.models.forecasting.residuals import one_step_replicate
 from bayeshsmm.models.integration import Integrated, sequences_by_level
-from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import structure_of
+from bayeshsmm.models.penalty import with_new_individuals
 from bayeshsmm.models.simulation import replicates
+from bayeshsmm.models.structure import Structure
 
 _UNITS = ("point", "one_step", "sequence")
 
@@ -29,8 +31,9 @@ def _thinned(idata: xr.DataTree, draws: int | None) -> tuple[dict[str, Array], A
     return {"chain": chains, "draw": labels[kept]}, positions.ravel()
 
 
-def _one_step(likelihood: Likelihood, params: Params) -> Array:
-    running, firsts = likelihood.filtered(params)[0].running, likelihood.binding.layout.ends[:-1]
+def _one_step(fitted: Fitted, params: Params) -> Array:
+    running = fitted.scorer.filtered(params)[0].running
+    firsts = fitted.likelihood.binding.layout.ends[:-1]
     terms = np.diff(running, prepend=0.0)
     terms[firsts] = running[firsts]
     return terms
@@ -39,6 +42,8 @@ def _one_step(likelihood: Likelihood, params: Params) -> Array:
 def _by_sequence(fitted: Fitted) -> Callable[[Params], Array]:
     """A sequence that is left out takes with it the effects that no other sequence has."""
     likelihood, alone = fitted.likelihood, {}
+    if fitted.scorer is not likelihood:
+        return fitted.scorer.per_sequence
     for name, penalty in structure_of(fitted.model).penalties.items() if fitted.model else ():
         if penalty.levels:
             uses = np.bincount(
@@ -53,8 +58,19 @@ def _by_sequence(fitted: Fitted) -> Callable[[Params], Array]:
     return scorer.per_sequence
 
 
+def _renamed(group: xr.Dataset, fitted: Fitted) -> xr.Dataset:
+    return group.rename(time=fitted.dim) if "time" in group.dims and fitted.dim != "time" else group
+
+
 def compute_log_likelihood(
-    idata: xr.DataTree, unit: str = "one_step", *, model: Any = None, var_name: str | None = None
+    idata: xr.DataTree,
+    unit: str = "one_step",
+    *,
+    model: Any = None,
+    var_name: str | None = None,
+    data: Any = None,
+    known_states: Any = None,
+    covariates: Any = None,
 ) -> xr.DataTree:
     """Add the group ``log_likelihood``, for `az.loo` and `az.compare`, and return `idata`.
 
@@ -71,13 +87,19 @@ def compute_log_likelihood(
         ``"sequence"`` is the log-likelihood of each sequence, with any random effects that are its
         alone integrated out, as for a new individual. The result's ``unit`` says which.
     model : pm.Model, optional
-        The model that was sampled, unless `idata` comes from `fit_posterior`.
+        The model that was sampled, unless `idata` comes from `fit_posterior`. By default that of
+        the ``with`` block.
     var_name : str, optional
         Its `HiddenSemiMarkov` variable, if it has several.
+    data, known_states, covariates : optional
+        New data. The result is then a new tree, and `idata` is left as it is.
     """
     if unit not in _UNITS:
         raise ValueError(f"unit must be one of {', '.join(map(repr, _UNITS))}, not {unit!r}.")
-    fitted, (leading, positions) = fitted_from(idata, model, var_name), _thinned(idata, None)
+    idata, fitted = for_data(idata, model, var_name, data, known_states, covariates)
+    leading, positions = _thinned(idata, None)
+    if unit == "point" and fitted.scorer is not fitted.likelihood:
+        raise ValueError('A new individual has no terms by point. Use unit="one_step".')
     if unit == "point" and fitted.memory:
         raise ValueError(
             "These emissions depend on earlier observations, so one point cannot be left out. "
@@ -90,15 +112,16 @@ def compute_log_likelihood(
         terms = _by_sequence(fitted)
     else:
         fitted = fitted.stepwise()
-        dim, axis, likelihood = "time", fitted.time, fitted.likelihood
+        dim, axis = "time", fitted.time
         kept = fitted.seen if unit == "point" else fitted.seen | fitted.known
-        terms = likelihood.pointwise if unit == "point" else partial(_one_step, likelihood)
+        terms = fitted.likelihood.pointwise if unit == "point" else partial(_one_step, fitted)
     check_draws("Pointwise log-likelihoods", len(positions), int(kept.sum()))
     values = np.empty((*map(len, leading.values()), kept.sum()))
     for row, params in zip(values.reshape(len(positions), -1), fitted.each(positions), strict=True):
         row[:] = terms(params)[kept]
     group = axis.isel({dim: kept}).assign_coords(leading).assign_attrs(unit=unit)
-    idata["log_likelihood"] = group.assign({fitted.name: ((*leading, dim), values, {"unit": unit})})
+    group = group.assign({fitted.name: ((*leading, dim), values, {"unit": unit})})
+    idata["log_likelihood"] = _renamed(group, fitted)
     return idata
 
 
@@ -106,9 +129,13 @@ def sample_posterior_predictive(
     idata: xr.DataTree,
     draws: int | None = None,
     *,
+    unit: str = "sequence",
     random_seed: Seed = None,
     model: Any = None,
     var_name: str | None = None,
+    data: Any = None,
+    known_states: Any = None,
+    covariates: Any = None,
 ) -> xr.DataTree:
     """Add the group ``posterior_predictive``, for `az.plot_ppc_*`, and return `idata`.
 
@@ -122,28 +149,81 @@ def sample_posterior_predictive(
     draws : int, optional
         How many of its draws to use, evenly spaced and rounded up to the same number from each
         chain. By default all.
+    unit : {"sequence", "one_step"}
+        With ``"one_step"``, each point is drawn given the real past, as `az.loo_pit` needs.
+        Steps with nothing observed are then left out, of ``observed_data`` too.
     random_seed : int or Generator, optional
-    model, var_name : optional
+    model, var_name, data, known_states, covariates : optional
         As for `compute_log_likelihood`.
     """
+    if unit not in ("sequence", "one_step"):
+        raise ValueError(f'unit must be "sequence" or "one_step", not {unit!r}.')
     rng = np.random.default_rng(random_seed)
-    if model is not None and not has_model(idata):
+    if unit == "sequence" and data is None and not has_model(idata):
         from bayeshsmm.bayes.results.own_model import replicated
+        from bayeshsmm.bayes.results.translation import sampled_model
 
         labels = _thinned(idata, draws)[0]["draw"]
-        idata["posterior_predictive"] = replicated(model, var_name, idata, labels, rng)
+        idata["posterior_predictive"] = replicated(
+            sampled_model(model), var_name, idata, labels, rng
+        )
         return idata
-    fitted, (leading, positions) = fitted_from(idata, model, var_name), _thinned(idata, draws)
-    assert fitted.model is not None
+    idata, fitted = for_data(idata, model, var_name, data, known_states, covariates)
+    if fitted.model is None:
+        raise ValueError(
+            "One-step replicates need the families of bh.sojourn and bh.emission, "
+            "with no parameters by time step."
+        )
     structure, sample = structure_of(fitted.model), fitted.likelihood.sample
+    leading, positions = _thinned(idata, draws)
+    check_draws("Replicated data", len(positions), sample.sequences.values.size)
+    drawn: Iterator[tuple[DataSample, Array]]
+    if unit == "one_step":
+        if fitted.scorer is not fitted.likelihood:
+            raise ValueError("One-step replicates need individuals that were fitted. Drop unit=.")
+        drawn = (
+            one_step_replicate(fitted.likelihood, each, rng) for each in fitted.each(positions)
+        )
+    else:
+        sets = [
+            with_new_individuals(structure.penalties, each, rng, unknown=True)
+            for each in fitted.each(positions)
+        ]
+        drawn = replicates(
+            structure, {k: np.array([x[k] for x in sets]) for k in sets[0]}, sample, rng
+        )
+    group = replicated_data(structure, sample, drawn, leading)
+    if not has_model(idata):  # under the names of the PyMC model
+        observed = idata["observed_data"][fitted.name]
+        values = (
+            group.to_dataarray()
+            .transpose(..., "variable")
+            .to_numpy()
+            .reshape(*map(len, leading.values()), *observed.shape)
+        )
+        group = xr.Dataset(
+            {fitted.name: ((*leading, *observed.dims), values)}, leading | dict(observed.coords)
+        )
+    elif unit == "one_step" and not (kept := fitted.seen | fitted.known).all():
+        # ArviZ needs the same steps in these two groups as in the log-likelihood.
+        observed = data_groups(structure, sample)["observed_data"]
+        group, idata["observed_data"] = group.isel(time=kept), observed.isel(time=kept)
+    idata["posterior_predictive"] = group.assign_attrs(unit=unit)
+    return idata
+
+
+def replicated_data(
+    structure: Structure,
+    sample: DataSample,
+    drawn: Iterator[tuple[DataSample, Array]],
+    leading: Params,
+) -> xr.Dataset:
+    """A replicate for each of the chains' draws."""
     shape = sample.sequences.values.shape
-    check_draws("Replicated data", len(positions), shape[0] * shape[1])
     values = np.empty((*map(len, leading.values()), *shape))
-    drawn = replicates(structure, {k: v[positions] for k, v in fitted.draws.items()}, sample, rng)
     for row, (replicate, _) in zip(values.reshape(-1, *shape), drawn, strict=True):
         row[:] = as_numbers(structure, replicate).sequences.values
-    idata["posterior_predictive"] = observations(structure, sample.sequences, values, leading)
-    return idata
+    return observations(structure, sample.sequences, values, leading)
 
 
 def recover_states(
@@ -154,6 +234,9 @@ def recover_states(
     random_seed: Seed = None,
     model: Any = None,
     var_name: str | None = None,
+    data: Any = None,
+    known_states: Any = None,
+    covariates: Any = None,
 ) -> xr.DataTree:
     """Add the group ``states`` and return `idata`.
 
@@ -170,11 +253,12 @@ def recover_states(
     paths : int
         The number of paths to draw.
     random_seed : int or Generator, optional
-    model, var_name : optional
+    model, var_name, data, known_states, covariates : optional
         As for `compute_log_likelihood`.
     """
-    fitted, rng = fitted_from(idata, model, var_name).stepwise(), np.random.default_rng(random_seed)
-    likelihood, states, steps = fitted.likelihood, saveable(fitted.states), len(fitted.seen)
+    idata, fitted = for_data(idata, model, var_name, data, known_states, covariates)
+    fitted, rng = fitted.stepwise(), np.random.default_rng(random_seed)
+    likelihood, states, steps = fitted.scorer, saveable(fitted.states), len(fitted.seen)
     check_draws("Paths", whole_number("paths", paths, 0), steps)
     positions = _thinned(idata, draws)[1]
     total: Any = 0.0
@@ -192,5 +276,5 @@ def recover_states(
     rows = likelihood.sample.sequences if fitted.model else None
     if rows is not None and rows.grouping is not None and steps == len(rows.values):
         group = group.isel(time=rows.table_order).assign_coords(time=group["time"].variable)
-    idata[STATES] = group.assign_coords(state=states)
+    idata[STATES] = _renamed(group.assign_coords(state=states), fitted)
     return idata

@@ -12,7 +12,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from bayeshsmm.basics import Array, Params
 from bayeshsmm.bayes.results.posterior import flat, stored
 from bayeshsmm.bayes.sampling.modes import PosteriorMode
-from bayeshsmm.bayes.sampling.target import Target
+from bayeshsmm.bayes.sampling.target import LOG_PRIOR, Target
 from bayeshsmm.bayes.sampling.warp import Warp
 from bayeshsmm.bayes.sampling.whole_numbers import WholeSlice
 from bayeshsmm.data.symbols import listed
@@ -71,7 +71,7 @@ class ModeSampler:
     def __init__(
         self, target: Target, mode: PosteriorMode, chains: int, rng: np.random.Generator
     ) -> None:
-        density, self._params = target.density, target.params_at
+        density, self._target = target.density, target
         self._density, self._chains, self._rng = density, chains, rng
         self._warp, self._size = Warp.around(mode), len(mode.point)
         self._last: Array | None = None
@@ -115,7 +115,9 @@ class ModeSampler:
             raise KeyboardInterrupt  # nutpie caught it, and stopped early
         points = self._warp.points(z)
         self._last = points.reshape(-1, size)[:: points.size // size // 2000 + 1]
-        return Chains(self._params(points.reshape(-1, size)), _statistics(trace["sample_stats"]))
+        points, stats = points.reshape(-1, size), _statistics(trace["sample_stats"])
+        stats[LOG_PRIOR] = ("chain", "draw"), self._target.log_prior(points)[0].reshape(z.shape[:2])
+        return Chains(self._target.params_at(points), stats)
 
 
 def with_pymc(

@@ -1,7 +1,8 @@
 """A model's posterior before it is sampled: its density, its modes and their labels."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from bayeshsmm.models.model import structure_of
 
 #: A bound on the error in the log density from closing a table of stays. It is seldom above 1e-5.
 _TOLERANCE = 1e-2
+LOG_PRIOR = "log_prior"
 #: A mode with at least this share of the best one's mass gets a chain.
 _RIVAL = 0.05
 #: How far below the best log-likelihood a run may end and still count, and how many do.
@@ -76,6 +78,17 @@ class Target:
     def params_at(self, points: Array) -> Params:
         """The parameters at unconstrained points [N, size]."""
         return dict(zip(self.built.priors, self._constrain(points), strict=True))
+
+    @cached_property
+    def log_prior(self) -> Callable[[Array], list[Array]]:
+        """At unconstrained points. The laws of effects and smooths belong to the model."""
+        model, shrunk = self.built.model, self.built.structure.penalties
+        own = [
+            v
+            for v in model.free_RVs
+            if v.name.removesuffix("_standard") not in map(posterior.stored, shrunk)
+        ]
+        return self.density.batched([model.logp(own, jacobian=False)])
 
     def _params_at_one(self, point: Array) -> Params:
         return {name: value[0] for name, value in self.params_at(point[None]).items()}

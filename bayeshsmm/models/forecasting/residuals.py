@@ -1,5 +1,6 @@
 """One-step pseudo-residuals: each observation's place in its forecast, as a normal score."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import special
 
 from bayeshsmm.basics import Array, Params, Seed, quietly
 from bayeshsmm.data.symbols import label_index
-from bayeshsmm.models.binding import DataSample, counted, state_codes
+from bayeshsmm.models.binding import DataSample, alphabets, counted, state_codes
 from bayeshsmm.models.forecasting.sweeps import Sweep, continued
 from bayeshsmm.models.likelihood import Likelihood
 from bayeshsmm.models.model import Model, read_data, structure_of, values_of
@@ -47,16 +48,41 @@ def residuals(
     return pd.DataFrame(scores.T, index, columns)
 
 
+def _predicted(likelihood: Likelihood, params: Params) -> Array:
+    """[S, T] the probabilities of the states given the data before each step."""
+    binding, predicted = likelihood.binding, Sweep(likelihood, params).ahead.predicted.T
+    if binding.allowed is not None:
+        predicted = predicted + binding.allowed[:, binding.layout.row]
+    return special.softmax(predicted, axis=0)
+
+
+@quietly
+def one_step_replicate(
+    likelihood: Likelihood, params: Params, rng: np.random.Generator
+) -> tuple[DataSample, Array]:
+    """Data in which each point is drawn given the real past, and the states that emitted them."""
+    structure, sample, binding = likelihood.structure, likelihood.sample, likelihood.binding
+    if structure.emissions is None or any(part.family.memory for part in structure.emission_parts):
+        raise ValueError(
+            "One-step replicates serve to rank observations, and states and symbols have no order. "
+            "Use check_spells, or the default unit."
+        )
+    sequences, weights = sample.sequences, _predicted(likelihood, params)
+    path = (weights.cumsum(0)[:-1] < rng.random(weights.shape[1])).sum(0)
+    values = structure.emission_values(params, binding.matrices)
+    columns = structure.emissions.draw(rng, values, path, binding.layout.row, sequences.ends)
+    drawn = np.where(np.isnan(sequences.values), np.nan, np.column_stack(columns))
+    copy = replace(sequences, values=drawn, labels=alphabets(structure, sequences))
+    return replace(sample, sequences=copy), path
+
+
 def _of_emissions(
     structure: Structure, params: Params, sample: DataSample, rng: np.random.Generator
 ) -> list[Array]:
     likelihood, emissions = Likelihood(structure, sample), structure.emissions
     assert emissions is not None
     binding, row = likelihood.binding, likelihood.binding.layout.row
-    predicted = Sweep(likelihood, params).ahead.predicted.T
-    if binding.allowed is not None:
-        predicted = predicted + binding.allowed[:, row]
-    weights = special.softmax(predicted, axis=0)
+    weights = _predicted(likelihood, params)
     values = structure.emission_values(params, binding.matrices)
     levels = []
     for part, encoded in zip(emissions.parts, counted(structure, sample), strict=True):

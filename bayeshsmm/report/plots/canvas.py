@@ -15,30 +15,33 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bayeshsmm.basics import Array
+from bayeshsmm.bayes.results.posterior import ONLY_PRIOR
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
 from bayeshsmm.models.model import structure_of
+from bayeshsmm.report.adoption import as_result, as_results
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.intervals import Bounds, interval
-from bayeshsmm.report.results import Result, central_model, check_result, paired
+from bayeshsmm.report.results import Result, central_model, paired
 
 INK, GREY = "#222222", "#9a9a9a"
 MOST_PANELS = 64
 #: The posterior draws behind a band, and behind an average over passes through the data.
 BAND_DRAWS, PASS_DRAWS = 400, 50
-LINES: dict[str, Any] = {"model": ":", "MLE": (0, (4, 2)), "posterior": "-"}
+LINES: dict[str, Any] = {"model": ":", "prior": "-.", "MLE": (0, (4, 2)), "posterior": "-"}
 
 
-def by_method(results: Sequence[Result]) -> dict[str, Result]:
-    """At most one model, one fit and one posterior, by name, with their states aligned."""
+def by_method(results: Sequence[Result], model: Any = None) -> dict[str, Result]:
+    """At most one model, prior, fit and posterior, by name, with their states aligned."""
     found: dict[str, Any] = {}
-    for result in results:
-        check_result(result)
+    for result in as_results(results, model):
         found[method_of(result)] = result
     if not results or len(found) < len(results):
         raise ValueError("Pass a fit, a posterior, or one of each. Plot other fits separately.")
     if "MLE" in found and "posterior" in found:
         found["MLE"], found["posterior"] = paired(found["MLE"], found["posterior"])
+    elif "posterior" in found:
+        found["posterior"] = as_result(found["posterior"], model)
     if len({structure_of(central_model(result)).states for result in found.values()}) > 1:
         raise ValueError("These have different states, so they cannot share a plot.")
     return {method: found[method] for method in LINES if method in found}
@@ -47,11 +50,14 @@ def by_method(results: Sequence[Result]) -> dict[str, Result]:
 def method_of(result: Result) -> str:
     if isinstance(result, Model):
         return "model"
-    return "MLE" if isinstance(result, MLEFit) else "posterior"
+    if isinstance(result, MLEFit):
+        return "MLE"
+    return "prior" if ONLY_PRIOR in result.attrs else "posterior"
 
 
 def first_model(results: dict[str, Result]) -> Any:
-    return central_model(next(iter(results.values())))
+    """A prior sets the scales of a plot only if it is alone."""
+    return central_model(results[min(results, key=lambda method: method == "prior")])
 
 
 def text(label: Any, longest: int = 32) -> str:
@@ -162,7 +168,8 @@ def curves(result: Result, function: Callable[[Any], Any], prob: float, bounds: 
         value = np.asarray(function(result), dtype=float)
         return np.stack([value, *np.full((2, *value.shape), np.nan)])
     draws = BAND_DRAWS if isinstance(result, xr.DataTree) else None
-    found = interval(result, function, prob=prob, bounds=bounds, draws=draws)
+    method = "posterior" if draws else "delta"
+    found = interval(result, function, prob=prob, bounds=bounds, draws=draws, method=method)
     return found.to_dataarray().to_numpy()
 
 
@@ -177,12 +184,14 @@ def draw_band(ax: Axes, x: Array, curve: Array, method: str, colour: str) -> Non
 def _band_style(method: str, colour: str) -> dict[str, Any]:
     if method == "posterior":
         return {"facecolor": (colour, 0.22), "linewidth": 0}
+    if method == "prior":
+        return {"facecolor": (GREY, 0.15), "linewidth": 0}
     return {"facecolor": (colour, 0.06), "edgecolor": (colour, 0.7), "linewidth": 0.6}
 
 
 def point_style(method: str) -> dict[str, Any]:
     """Hollow squares for the MLE and discs for the posterior."""
-    marker = {"model": "x", "MLE": "s", "posterior": "o"}[method]
+    marker = {"model": "x", "prior": "+", "MLE": "s", "posterior": "o"}[method]
     return {"linestyle": "", "marker": marker, "mfc": "w" if method == "MLE" else None}
 
 

@@ -58,19 +58,23 @@ def plot_search(mle: MLEFit, *, figure: FigureBase | None = None) -> Any:
 
 
 def plot_spells(
-    *results: Result, prob: float = 0.95, figure: FigureBase | None = None, **options: Any
+    *results: Result,
+    prob: float = 0.95,
+    model: Any = None,
+    figure: FigureBase | None = None,
+    **options: Any,
 ) -> Any:
     """Plot how many spells reach each length, in the data and in replicates.
 
     It takes a fit, a posterior or both. `options`, such as `data`, `of`, `draws` and
     `random_seed`, go to `check_spells`.
     """
+    methods = canvas.by_method(results, model)
     checks = {
-        method: check_spells(result, prob=prob, **options)
-        for method, result in canvas.by_method(results).items()
+        method: check_spells(result, prob=prob, **options) for method, result in methods.items()
     }
     last = list(checks.values())[-1]
-    labels, hidden = last.get_index("spell"), structure_of(central_model(results[0])).emissions
+    labels, hidden = last.get_index("spell"), structure_of(canvas.first_model(methods)).emissions
     of_states = last.attrs["of"] == "states" or not hidden
     colours = state_colours(len(labels)) if of_states else ["#666666"] * len(labels)
     figure, axes = canvas.panels(figure, len(labels), height=3)
@@ -102,6 +106,7 @@ def plot_residuals(
     known_states: Any = None,
     covariates: Any = None,
     random_seed: Seed = None,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot one-step pseudo-residuals over time, against normal quantiles, and by lag.
@@ -110,7 +115,7 @@ def plot_residuals(
     each grey band. A posterior's are those at its mean. The arguments are those of `plot_states`,
     and a seed for discrete data, whose residuals are randomised.
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     sample = sample_for(next(iter(methods.values())), data, known_states, covariates)
     sample = replace(sample, sequences=replace(sample.sequences, grouping=None))  # in time order
     sequences, seed = sample.sequences, np.random.default_rng(random_seed).integers(2**63)

@@ -30,6 +30,7 @@ def plot_emissions(
     data: Any = None,
     known_states: Any = None,
     covariates: Any = None,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot a histogram of each column under each state's emission law and their sum.
@@ -38,7 +39,7 @@ def plot_emissions(
     covariates or on earlier symbols is averaged over those in the data. The arguments are those of
     `plot_states`.
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     structure = structure_of(canvas.first_model(methods))
     if structure.emissions is None:
         raise ValueError("An observed chain has no emissions. Use plot_states or plot_sojourn.")

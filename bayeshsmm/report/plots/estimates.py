@@ -14,6 +14,7 @@ from bayeshsmm.basics import Array
 from bayeshsmm.families.constraints import wrapped
 from bayeshsmm.mle.result import MLEFit
 from bayeshsmm.models.parameter import Parameter
+from bayeshsmm.report.adoption import as_result
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.comparison import by_quantity
 from bayeshsmm.report.plots import canvas
@@ -43,6 +44,7 @@ def plot_estimates(
     *,
     var_names: str | Sequence[str] | None = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot the rows of `compare_estimates`: a panel per quantity, coloured by state.
@@ -55,6 +57,8 @@ def plot_estimates(
         The quantities to show. By default all that are not constants.
     prob : float
         The probability of the intervals.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, to show its chain's parameters and not its variables.
     figure : Figure or SubFigure, optional
         Where to draw, as in every plot.
 
@@ -67,6 +71,8 @@ def plot_estimates(
     usable = (mle is None or isinstance(mle, MLEFit)) and (idata is None or is_posterior(idata))
     if not usable or (mle is None and idata is None):
         raise TypeError("plot_estimates takes the result of fit_mle, a posterior, or one of each.")
+    if model is not None:
+        mle, idata = (x if x is None else as_result(x, model) for x in (mle, idata))
     if not (tables := by_quantity(mle, idata, prob, var_names)):
         raise ValueError("Every parameter of this model is fixed, so there is nothing to plot.")
     canvas.check_panels(len(tables))

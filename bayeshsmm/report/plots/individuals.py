@@ -23,6 +23,7 @@ def plot_individuals(
     *results: Result,
     quantity: str | None = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot each individual's random effects, in order of size, with intervals.
@@ -35,9 +36,11 @@ def plot_individuals(
         The parameter whose formula has them, such as ``"emission_mu"``. By default all.
     prob : float
         The probability of the intervals.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     structure = structure_of(canvas.first_model(methods))
     effects = {
         structure.of_formulas[k]: each for k, each in structure.penalties.items() if each.levels

@@ -57,6 +57,7 @@ def plot_sojourn(
     horizon: int | None = None,
     at: Any = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot the law of the stays in each state, and its hazard P(K = k | K >= k), with bands.
@@ -73,9 +74,11 @@ def plot_sojourn(
         The covariates, for a chain that varies with them.
     prob : float
         The probability of the bands, which are pointwise.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     model = _frozen(canvas.first_model(methods), at)
     states, horizons = _leavable(model), _horizons(model, horizon)
 
@@ -109,13 +112,14 @@ def plot_kernel(
     horizon: int | None = None,
     at: Any = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot the kernel q_ij(k): a panel for each state i, with a curve in the colour of each j.
 
     The arguments are those of `plot_sojourn`.
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     model = _frozen(canvas.first_model(methods), at)
     states, horizons = _leavable(model), _horizons(model, horizon)
 
@@ -146,6 +150,7 @@ def plot_reliability(
     start: Any = None,
     at: Any = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot reliability and availability, with bands.
@@ -153,7 +158,7 @@ def plot_reliability(
     `up`, `horizon` and `start` are as for a model's `reliability`, and the rest as for
     `plot_sojourn`.
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
 
     def both(each: Any) -> Array:
         model = _frozen(each, at)
@@ -179,6 +184,7 @@ def plot_effect(
     quantity: str | Callable[[xr.Dataset], xr.DataArray] = "mean_sojourn",
     x: str | None = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot a quantity against a covariate, with bands.
@@ -194,10 +200,10 @@ def plot_effect(
         Dataset; or ``"state_probability"``, the long run when the rows are one cycle.
     x : str, optional
         The column for the horizontal axis. By default the only column that varies, or the index.
-    prob, figure
+    prob, model, figure
         As for `plot_sojourn`.
     """
-    methods, table = canvas.by_method(results), pd.DataFrame(covariates)
+    methods, table = canvas.by_method(results, model), pd.DataFrame(covariates)
     model, rows = canvas.first_model(methods), table.reset_index(drop=True)
     if not model.formulas:
         raise ValueError("This model has no formulas=, so nothing varies with covariates.")

@@ -27,6 +27,7 @@ def plot_forecast(
     future_covariates: Any = None,
     sequence: Any = None,
     prob: float = 0.95,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot the end of a series and its forecast, above the probabilities of the states.
@@ -35,7 +36,7 @@ def plot_forecast(
     is shown by the probability of each. The other arguments are those of `forecast` and
     `plot_states`; `future_covariates` is one table, for the sequence shown.
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     whole = sample_for(next(iter(methods.values())), data, known_states, covariates)
     sample, index, title = one_sequence(whole, sequence)
     structure, outlooks = structure_of(canvas.first_model(methods)), {}

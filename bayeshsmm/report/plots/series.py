@@ -14,8 +14,7 @@ from bayeshsmm.basics import Array, quietly
 from bayeshsmm.data import Sequences
 from bayeshsmm.data.symbols import listed
 from bayeshsmm.models.binding import DataSample, state_codes
-from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.model import likelihood_of, read_data, structure_of, values_of
+from bayeshsmm.models.model import read_data, scorer_of, structure_of, values_of
 from bayeshsmm.report.colours import state_colours
 from bayeshsmm.report.plots import canvas
 from bayeshsmm.report.results import Result, models_of, sample_for
@@ -35,6 +34,8 @@ def plot_states(
     covariates: Any = None,
     sequence: Any = None,
     window: slice = slice(None),
+    shade: bool = False,
+    model: Any = None,
     figure: FigureBase | None = None,
 ) -> Any:
     """Plot a series above its decoded states and their smoothed probabilities.
@@ -53,9 +54,13 @@ def plot_states(
     window : slice, optional
         The labels to show, as for ``.loc``: ``slice("2015-06", "2015-09")``. The whole sequence is
         still decoded.
+    shade : bool
+        Whether to shade the decoded states behind the series, as is usual for recessions.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
     """
-    methods = canvas.by_method(results)
+    methods = canvas.by_method(results, model)
     whole = sample_for(next(iter(methods.values())), data, known_states, covariates)
     sample, index, title = one_sequence(whole, sequence)
     structure = structure_of(canvas.first_model(methods))
@@ -77,7 +82,12 @@ def plot_states(
         )
     for ax, (name, values, symbols) in zip(axes, columns, strict=False):
         path = next(iter(decoded.values()))[0]
-        draw_data(canvas.tidy(ax), x, values[rows], symbols, np.array(colours), path)
+        inks = [canvas.INK] * len(colours) if shade else colours
+        draw_data(canvas.tidy(ax), x, values[rows], symbols, np.array(inks), path)
+        if shade:
+            limits = ax.get_ylim()
+            _mesh(ax, x, path, colours, limits, alpha=0.25, zorder=0)
+            ax.set_ylim(limits)
         ax.set_ylabel(canvas.text(name, 20))
     rest = axes[len(columns) :]
     for k, (method, (path, probabilities)) in enumerate(decoded.items()):
@@ -115,7 +125,7 @@ def data_columns(structure: Any, sequences: Sequences) -> list[tuple[Any, Array,
     for part in structure.emission_parts:
         family = part.family
         for column in range(sequences.values.shape[1]) if family.vector else [part.column]:
-            name = f"channel {column}" if family.vector else part.key or "data"
+            name = f"channel {column}" if family.vector else part.key or sequences.title or "data"
             name = sequences.columns[column] if sequences.columns else name
             values = (
                 family.codes(sequences, column) if family.alphabet else sequences.numbers(column)
@@ -130,15 +140,18 @@ def smoothed(result: Result, sample: DataSample) -> Array:
     if structure_of(models[0]).emissions is None:
         codes = state_codes(structure_of(models[0]).states, sample.sequences)
         return 1.0 * (codes[:, None] == np.arange(len(models[0].states)))
-    likelihood = Likelihood(structure_of(models[0]), sample)
-    return reduce(np.add, (likelihood.smoothed(values_of(model)) for model in models)) / len(models)
+    scorer, sets = (
+        scorer_of(models[0], sample)[0],
+        (values_of(x, new_individuals=True) for x in models),
+    )
+    return reduce(np.add, map(scorer.smoothed, sets)) / len(models)
 
 
 def _decoded(result: Result, sample: DataSample, rows: slice) -> tuple[Array, Array]:
     probabilities = smoothed(result, sample)[rows]
-    if canvas.method_of(result) == "posterior":
+    if canvas.method_of(result) in ("prior", "posterior"):
         return probabilities.argmax(1), probabilities
-    likelihood, params = likelihood_of(models_of(result, None)[0], sample)
+    likelihood, params = scorer_of(models_of(result, None)[0], sample)
     return likelihood.best_path(params)[0][rows], probabilities
 
 
@@ -160,19 +173,24 @@ def _counts(codes: Array, size: int, first: Array) -> Array:
     return np.bincount(cells, minlength=len(first) * size).reshape(-1, size)
 
 
-def _draw_path(ax: Axes, x: Array, path: Array, colours: list[str], label: str) -> None:
+def _mesh(ax: Axes, x: Array, path: Array, colours: list[str], span: Any, **style: Any) -> None:
     first = _bins(len(x), _MOST_BINS)
     counts = _counts(path, len(colours), first)
     commonest = np.ma.masked_array(counts.argmax(1), ~counts.any(1))
     ax.pcolormesh(
         _edges(x, first),
-        [0, 1],
+        span,
         commonest[None],
         cmap=ListedColormap(colours),
         vmin=-0.5,
         vmax=len(colours) - 0.5,
         rasterized=True,
+        **style,
     )
+
+
+def _draw_path(ax: Axes, x: Array, path: Array, colours: list[str], label: str) -> None:
+    _mesh(ax, x, path, colours, [0, 1])
     ax.set_yticks([0.5], [label])
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0, labelsize="small")
