@@ -206,8 +206,8 @@ def sample_posterior_predictive(
         )
     elif unit == "one_step" and not (kept := fitted.seen | fitted.known).all():
         # ArviZ needs the same steps in these two groups as in the log-likelihood.
-        observed = data_groups(structure, sample)["observed_data"]
-        group, idata["observed_data"] = group.isel(time=kept), observed.isel(time=kept)
+        idata["observed_data"] = data_groups(structure, sample)["observed_data"].isel(time=kept)
+        group = group.isel(time=kept)
     idata["posterior_predictive"] = group.assign_attrs(unit=unit)
     return idata
 
