@@ -155,7 +155,9 @@ class HiddenSemiMarkov(Distribution):
         chain = [kwargs.get(k, "stationary" if k == "initial" else None) for k in _CHAIN]
         #: What the calls after a fit need to read the draws as those of one of the four models.
         variable.tag.arguments = (
-            kwargs | dict(zip(_CHAIN, _by_label(*chain), strict=True)) | {"observed": given}
+            kwargs
+            | dict(zip(_CHAIN, _by_label(*chain), strict=True))
+            | {"observed": given, "variable": variable}
         )
         return variable
 

@@ -142,20 +142,22 @@ def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
                 "which are for one from pm.sample."
             )
         return _of_library(idata, OBSERVED)
+    from bayeshsmm.bayes.graph.from_model import ModelProcess
     from bayeshsmm.bayes.results.own_model import GraphLikelihood, draws_for, hidden_variable
-    from bayeshsmm.bayes.results.translation import NoCounterpart, sampled_model, translated
+    from bayeshsmm.bayes.results.translation import sampled_model, translated
 
     model = sampled_model(model)
     variable = hidden_variable(model, var_name)
     process, dims = variable.owner.op.process, model.named_vars_to_dims.get(variable.name)
     labels = model.coords.get(dims[0]) if dims else None
-    with suppress(NoCounterpart):
+    if isinstance(process, ModelProcess):
+        return _of_library(translated(idata, model, var_name), OBSERVED)
+    with suppress(ValueError):  # a model that has no counterpart is scored through its graph
         if posterior.SAMPLE in (tree := translated(idata, model, var_name)).children:
             found = replace(_of_library(tree, variable.name), dim=dims[0] if dims else "time")
-            own = labels is not None and hasattr(variable.tag, "arguments")
             return (
                 replace(found, time=xr.Dataset(coords={"time": posterior.saveable(labels)}))
-                if own
+                if labels is not None
                 else found
             )
     draws = draws_for(idata, [each.name for each in model.free_RVs])

@@ -41,10 +41,6 @@ _STILL = (
 )
 
 
-class NoCounterpart(ValueError):
-    pass
-
-
 def sampled_model(model: Any) -> Any:
     model = model or pm.Model.get_context(error_if_none=False)
     if model is None:
@@ -60,7 +56,10 @@ class Translation:
 
     def __init__(self, built: pm.Model, var_name: str | None, draws: Params) -> None:
         variable = hidden_variable(built, var_name)
-        given, self._built = variable.tag.arguments, built
+        given, self._built = getattr(variable.tag, "arguments", {}), built
+        # A copy's arguments are still the tensors of the original.
+        if given.get("variable") is not variable:
+            raise ValueError(f"Pass the model as it was written, not a transformed copy. {_STILL}")
         count = size_along(floats(given["transition"]), -1)
         states = built.coords.get("state") or ()
         states = states if len(states) == count else tuple(range(count))
@@ -80,34 +79,31 @@ class Translation:
                 "first": given.get("first"),
             }
         if any(map(self._too_fine, self._tensors.values())):
-            raise NoCounterpart(
+            raise ValueError(
                 f"This chain has parameters by time step, so it has no one law. {_STILL}"
             )
         #: Why the model is only the chain, if it is.
         self.reason = ""
         if family := self._emission(given, count, draws):
             arguments["emission"] = family
-        kind: Any = [[MarkovChain, SemiMarkovChain], [HMM, HSMM]][bool(family)][
-            "sojourn" in arguments
-        ]
         self._varying = [name for name, x in self._tensors.items() if size_along(x, 0) != 1]
-        random = set(built.free_RVs)
-        fixed = [
-            k
-            for k, x in self._tensors.items()
-            if k not in self._varying and not random & set(ancestors([x]))
-        ]
-        formulas = (
-            dict.fromkeys(self._varying, f"~ 0 + {table.columns[0]}") if self._varying else None
-        )
-        model = kind(
-            states=states, **{"initial": "stationary"} | arguments, formulas=formulas, fixed=fixed
-        )
+        model = self._model(states, arguments, table.columns[0])
         self.sample: Any = self.reason
         if family:
             self.model, self.sample = self._with_data(model, given, lengths, table)
         else:
             self.model = model._resolved({}, table if self._varying else None)
+
+    def _model(self, states: Any, arguments: dict[str, Any], factor: str) -> Any:
+        kinds = (HMM, HSMM) if "emission" in arguments else (MarkovChain, SemiMarkovChain)
+        random = set(self._built.free_RVs)
+        constant = [name for name, x in self._tensors.items() if not random & set(ancestors([x]))]
+        return kinds["sojourn" in arguments](
+            states=states,
+            formulas=dict.fromkeys(self._varying, f"~ 0 + {factor}") or None,
+            fixed=[name for name in constant if name not in self._varying],
+            **{"initial": "stationary"} | arguments,
+        )
 
     def _factor(self, given: Mapping[str, Any], lengths: Array) -> pd.DataFrame:
         """Each step's group or sequence, by which parameters may have rows."""
@@ -137,7 +133,7 @@ class Translation:
     def _sojourn(self, given: Mapping[str, Any], states: Any, allowed: Array, draws: Params) -> Any:
         law = given["sojourn"]
         if given.get("shift") is not None and (law := as_sojourn(law, given["shift"])) is None:
-            raise NoCounterpart(f"bh.sojourn has no family for this law of stays. {_STILL}")
+            raise ValueError(f"bh.sojourn has no family for this law of stays. {_STILL}")
         by_rows = given.get("lengths") is not None or given.get("groups") is not None
         found = {}
         for part in stays_of(law, None, allowed, by_rows, states).parts:
