@@ -95,3 +95,21 @@ def test_coverage(points, replications):
     default, wald = np.mean(covered, 0)
     print(points, default.round(3), default.mean(), wald.round(3), wald.mean())
     assert default.mean() >= 0.9 and default.min() >= 0.87
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore::bayeshsmm.FitWarning")
+@pytest.mark.parametrize("points", [150, 500, 5000])
+def test_coverage_of_the_posterior(points):
+    names, covered = ["sojourn_mu", "sojourn_alpha", "emission_mu", "emission_sigma"], []
+    options = {"chains": 1, "draws": 400, "tune": 100, "target_accept": 0.8, "progressbar": False}
+    for seed in range(40):
+        idata = bh.fit_posterior(
+            UNSET, TRUTH.simulate(points, seed)[0], random_seed=seed, **options
+        )
+        ranks = np.hstack(
+            [(idata["posterior"][k][0] < TRUTH.params[k]).mean("draw") for k in names]
+        )
+        covered.append(abs(ranks - 0.5) < 0.475)
+    print(points, np.mean(covered, 0).round(3), np.mean(covered))
+    assert np.mean(covered) >= 0.9

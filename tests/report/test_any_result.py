@@ -14,6 +14,8 @@ from scipy import special
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
+from bayeshsmm.models.forecasting.residuals import _predicted, _predicted_quickly
+from bayeshsmm.models.model import likelihood_of
 
 pytestmark = pytest.mark.xdist_group("any result")
 STATES, SITES, SWAP = ["calm", "storm"], ["north", "south", "west"], [[0, 1], [1, 0]]
@@ -233,3 +235,11 @@ def test_the_pit_leaves_out_gaps(results):
     scored = bh.compute_log_likelihood(results["fit_posterior"][0], data=gappy)
     bh.sample_posterior_predictive(scored, unit="one_step", random_seed=0)
     assert az.loo_pit(scored)["y"].notnull().sum() == 72
+
+
+@pytest.mark.parametrize("gap", [3, 60])
+def test_the_quick_one_step_law_is_the_plain_one(gap):
+    model = TRUTH.with_params(emission_mu=[0, gap])
+    arguments = likelihood_of(model, model.simulate([50, 30], random_seed=0)[0])
+    with np.errstate(all="ignore"):
+        assert_allclose(_predicted_quickly(*arguments), _predicted(*arguments), atol=1e-7)

@@ -12,7 +12,7 @@ from bayeshsmm.bayes.results.fitted import Fitted, for_data
 from bayeshsmm.bayes.results.observations import as_numbers, data_groups, observations
 from bayeshsmm.bayes.results.posterior import STATES, evenly, has_model, saveable
 from bayeshsmm.models.binding import DataSample, check_draws
-from bayeshsmm.models.forecasting.residuals import one_step_replicate
+from bayeshsmm.models.forecasting.residuals import one_step_replicate, steps_of
 from bayeshsmm.models.integration import Integrated, sequences_by_level
 from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.penalty import with_new_individuals
@@ -33,10 +33,7 @@ def _thinned(idata: xr.DataTree, draws: int | None) -> tuple[dict[str, Array], A
 
 def _one_step(fitted: Fitted, params: Params) -> Array:
     running = fitted.scorer.filtered(params)[0].running
-    firsts = fitted.likelihood.binding.layout.ends[:-1]
-    terms = np.diff(running, prepend=0.0)
-    terms[firsts] = running[firsts]
-    return terms
+    return steps_of(running, fitted.likelihood.binding.layout.ends)
 
 
 def _by_sequence(fitted: Fitted) -> Callable[[Params], Array]:

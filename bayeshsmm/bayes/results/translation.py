@@ -58,7 +58,7 @@ class Translation:
         variable = hidden_variable(built, var_name)
         given, self._built = getattr(variable.tag, "arguments", {}), built
         # A copy's arguments are still the tensors of the original.
-        if given.get("variable") is not variable:
+        if not given or given["variable"] is not variable:
             raise ValueError(f"Pass the model as it was written, not a transformed copy. {_STILL}")
         count = size_along(floats(given["transition"]), -1)
         states = built.coords.get("state") or ()
@@ -95,7 +95,7 @@ class Translation:
             self.model = model._resolved({}, table if self._varying else None)
 
     def _model(self, states: Any, arguments: dict[str, Any], factor: str) -> Any:
-        kinds = (HMM, HSMM) if "emission" in arguments else (MarkovChain, SemiMarkovChain)
+        kinds: Any = (HMM, HSMM) if "emission" in arguments else (MarkovChain, SemiMarkovChain)
         random = set(self._built.free_RVs)
         constant = [name for name, x in self._tensors.items() if not random & set(ancestors([x]))]
         return kinds["sojourn" in arguments](

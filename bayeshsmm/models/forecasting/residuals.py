@@ -56,6 +56,25 @@ def _predicted(likelihood: Likelihood, params: Params) -> Array:
     return special.softmax(predicted, axis=0)
 
 
+def _predicted_quickly(likelihood: Likelihood, params: Params) -> Array:
+    """The filter with each step's own observation divided out. Where that has underflowed, the
+    probabilities do not sum to 1, and the plain pass serves."""
+    filtered, layout = likelihood.filtered(params)[0], likelihood.binding.layout
+    emitted = likelihood.log_emission(params)[:, layout.row]
+    found = np.exp(
+        np.log(filtered.probabilities.T) + steps_of(filtered.running, layout.ends) - emitted
+    )
+    exact = likelihood.binding.allowed is None and (np.abs(found.sum(0) - 1) < 1e-7).all()
+    return found if exact else _predicted(likelihood, params)
+
+
+def steps_of(running: Array, ends: Array) -> Array:
+    """Each step's term of a log-likelihood that runs along each sequence."""
+    terms = np.diff(running, prepend=0.0)
+    terms[ends[:-1]] = running[ends[:-1]]
+    return terms
+
+
 @quietly
 def one_step_replicate(
     likelihood: Likelihood, params: Params, rng: np.random.Generator
@@ -67,7 +86,7 @@ def one_step_replicate(
             "One-step replicates serve to rank observations, and states and symbols have no order. "
             "Use check_spells, or the default unit."
         )
-    sequences, weights = sample.sequences, _predicted(likelihood, params)
+    sequences, weights = sample.sequences, _predicted_quickly(likelihood, params)
     path = (weights.cumsum(0)[:-1] < rng.random(weights.shape[1])).sum(0)
     values = structure.emission_values(params, binding.matrices)
     columns = structure.emissions.draw(rng, values, path, binding.layout.row, sequences.ends)
