@@ -9,6 +9,7 @@ import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
 
 DROP = stats.chi2.ppf(0.95, 1) / 2
+SHORT = pytest.mark.xfail(reason="short series fall below the aim; see docs/mle.md")
 LIMITS = ["mle_lower", "mle_upper"]
 UNSET = bh.HSMM(2, sojourn=sojourn.NegativeBinomial(), emission=emission.Normal())
 TRUTH = bh.HSMM(sojourn=sojourn.NegativeBinomial([4, 10], 2), emission=emission.Normal([0, 1.5], 1))
@@ -81,8 +82,10 @@ def test_on_long_data_walds_intervals_stand_in():
 
 @pytest.mark.study
 @pytest.mark.filterwarnings("ignore::bayeshsmm.FitWarning")
-@pytest.mark.parametrize(("points", "replications"), [(150, 300), (500, 300), (5000, 100)])
-@pytest.mark.xfail(reason="the aim is not yet met at 150 or 500 points; see docs/mle.md")
+@pytest.mark.parametrize(
+    ("points", "replications"),
+    [pytest.param(150, 300, marks=SHORT), pytest.param(500, 300, marks=SHORT), (5000, 100)],
+)
 def test_coverage(points, replications):
     names, covered = ["sojourn_mu", "sojourn_alpha", "emission_mu", "emission_sigma"], []
     truth = np.hstack([TRUTH.params[name] for name in names])

@@ -243,3 +243,14 @@ def test_the_quick_one_step_law_is_the_plain_one(gap):
     arguments = likelihood_of(model, model.simulate([50, 30], random_seed=0)[0])
     with np.errstate(all="ignore"):
         assert_allclose(_predicted_quickly(*arguments), _predicted(*arguments), atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["own", "hierarchical"])
+def test_the_pit_of_a_model_of_ones_own(results, kind):
+    found = []
+    for idata, more in results["fit_posterior"], results[kind]:
+        idata = bh.compute_log_likelihood(idata.copy(), **more)
+        bh.sample_posterior_predictive(idata, unit="one_step", random_seed=0, **more)
+        idata["posterior"] = results["own"][0]["posterior"]  # ArviZ takes the draws' ESS from it
+        found.append(az.loo_pit(idata)["y"])
+    assert_allclose(*found, atol=1e-6)
