@@ -191,10 +191,10 @@ def sample_posterior_predictive(
         )
     group = replicated_data(structure, sample, drawn, leading)
     if not has_model(idata):  # under the names of the PyMC model
-        observed, axis = idata["observed_data"][fitted.name], _renamed(fitted.time, fitted)
+        observed: Any = idata["observed_data"][fitted.name]
         if observed.dims[0] != fitted.dim:  # ArviZ needs the axis of the log-likelihood
             dims = fitted.dim, *observed.dims[1:]
-            observed = xr.DataArray(observed.to_numpy(), axis.coords, dims)
+            observed = xr.DataArray(observed.to_numpy(), _renamed(fitted.time, fitted).coords, dims)
             others = idata["observed_data"].to_dataset().drop_vars(fitted.name)
             idata["observed_data"] = others.assign({fitted.name: observed})
         values = (
