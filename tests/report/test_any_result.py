@@ -254,3 +254,21 @@ def test_the_pit_of_a_model_of_ones_own(results, kind):
         idata["posterior"] = results["own"][0]["posterior"]  # ArviZ takes the draws' ESS from it
         found.append(az.loo_pit(idata)["y"])
     assert_allclose(*found, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_plots_take_new_data(results, kind):
+    (idata, more), y, ahead = results[kind], NEW["west"].rename("gusts"), {}
+    if kind == "hierarchical":
+        more = more | {"covariates": pd.DataFrame({"sequence": "west"}, y.index)}
+        ahead = {"future_covariates": pd.DataFrame({"sequence": ["west"] * 2})}
+    for plot, options in [(bh.plot_states, {}), (bh.plot_forecast, {"horizon": 2} | ahead)]:
+        assert (
+            plot(idata, data=y, figure=Figure(), **options, **more).axes[0].get_ylabel() == "gusts"
+        )
+    for plot, options in [
+        (bh.plot_emissions, {}),
+        (bh.plot_residuals, {}),
+        (bh.plot_spells, {"draws": 5}),
+    ]:
+        assert plot(idata, data=y, figure=Figure(), **options, **more).axes
