@@ -80,10 +80,20 @@ def draws_of(idata: xr.DataTree, draws: int | None = None, model: Model | None =
     """The parameters along one leading axis, chain after chain, evenly thinned to `draws`."""
     posterior, model = idata["posterior"], model or model_of(idata)
     kept = evenly(posterior.sizes["chain"] * posterior.sizes["draw"], draws)
-    return {
-        name: np.asarray(flat(posterior[stored(name)], p.dims)[kept], float)
+    free = {
+        stored(name): np.asarray(flat(posterior[stored(name)], p.dims)[kept], float)
+        for name, p in structure_of(model).parameters.items()
         if p.free.any()
-        else np.broadcast_to(model.params.get(name, p.default()), (len(kept), *p.shape))
+    }
+    return with_constants(model, free, len(kept))
+
+
+def with_constants(model: Model, draws: Params, count: int) -> Params:
+    """All the parameters, from `count` draws of the free ones under their `stored` names."""
+    return {
+        name: draws[stored(name)]
+        if p.free.any()
+        else np.broadcast_to(model.params.get(name, p.default()), (count, *p.shape))
         for name, p in structure_of(model).parameters.items()
     }
 

@@ -277,13 +277,7 @@ def translated_estimates(built: pm.Model, estimates: Any) -> TranslatedEstimates
         model, sample = process.model, process.sample
 
         def params(draws: Params) -> Params:
-            count = len(next(iter(draws.values())))
-            return {
-                k: draws[posterior.stored(k)]
-                if p.free.any()
-                else np.broadcast_to(model.params.get(k, p.default()), (count, *p.shape))
-                for k, p in structure_of(model).parameters.items()
-            }
+            return posterior.with_constants(model, draws, len(next(iter(draws.values()))))
     else:
         found = Translation(built, None, values)
         model, sample, params = found.model, found.sample, found.params
