@@ -41,7 +41,7 @@ def test_it_imports_with_no_writable_cache():
         "NUMBA_CACHE_DIR": "/dev/null/x",
     }
     done = python(
-        "import bayeshsmm as bh; print(bh.engine.longest_run.stats.cache_path)", **locator
+        "import bayeshsmm as bh; print(bh.engine.longest_runs.stats.cache_path)", **locator
     )
     assert done.stdout == "None\n", done.stderr
 

@@ -63,7 +63,11 @@ class Timeline:
         rows = self.row_labels
         if self.keys is None:
             return rows
-        outer, inner = _as_levels(self.keys), _as_levels(rows)
+        outer = _as_levels(self.keys)
+        if self.given_index is None:  # positions are their own codes
+            inner = pd.MultiIndex([np.arange(self.lengths.max())], [rows], verify_integrity=False)
+        else:
+            inner = _as_levels(rows)
         names = [
             name if name is not None and name not in inner.names else f"sequence{level or ''}"
             for level, name in enumerate(outer.names)

@@ -26,8 +26,9 @@ from bayeshsmm.engine.passes import (
 )
 from bayeshsmm.engine.paths import sample_paths, simulate
 from bayeshsmm.engine.results import BY_SIZE, BY_START, IN_LANES, IN_PANELS, Score
-from bayeshsmm.engine.scans import first_occurrences, longest_run, normalised_columns
+from bayeshsmm.engine.scans import first_occurrences, longest_runs, normalised_columns
 from bayeshsmm.engine.shifted import reaches_tail
 from bayeshsmm.engine.stationary import log_stationary
+from bayeshsmm.engine.tables import tail_share
 from bayeshsmm.engine.tiles import STEEP_BY, STEEP_REST
 from bayeshsmm.engine.viterbi import viterbi

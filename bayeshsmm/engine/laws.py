@@ -1,12 +1,13 @@
 """The tables that every pass reads, and how a law of stays is looked up and counted in them."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayeshsmm.engine.jit import inline, loop
 from bayeshsmm.engine.layout import Floats, Ints, among
-from bayeshsmm.engine.logs import NEVER
+from bayeshsmm.engine.logs import NEVER, log_add, share
 from bayeshsmm.engine.simd import (
     LANES,
     add_to,
@@ -148,6 +149,15 @@ def log_at(laws: Laws, law: Law, part: int, age: int) -> float:
     if law.rows == 1 and age <= laws.ages:
         return get(laws.log, law.at + part * laws.log.shape[2] + age)
     return lane(logs_anywhere(laws, law, part, age), 0)
+
+
+@loop
+def share_of_tail(laws: Laws, row: int, part: int, age: int) -> float:
+    """How much of a row's LASTS or REMAINS, at an age up to D, is owed to its tail."""
+    owed = laws.log[row, LASTS, AGE + laws.ages]
+    if part == REMAINS:
+        owed = log_add(owed + math.log(laws.ages - age), laws.log[row, REMAINS, AGE + laws.ages])
+    return share(owed, laws.log[row, part, AGE + age])
 
 
 @inline

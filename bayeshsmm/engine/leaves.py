@@ -89,7 +89,7 @@ def new_panels(
         np.empty((channels, size), np.int64),
         np.empty(room),
         np.empty(room),
-        np.zeros(3, np.int64),
+        np.zeros(4, np.int64),
         np.zeros(channels, np.int64),
     )
     descent = Descent(

@@ -78,6 +78,7 @@ def edge_of(
     if most == NOTHING or most + origin < least - LEAD:
         return NOTHING, age
     exponent = law_in_leaf(tables.laws, law, part, age, factor, work.steps.edge)
+    put(work.tiles.state, 3, max(get(work.tiles.state, 3), age + LEAF))
     return exponent + origin if exponent > NOTHING else NOTHING, age
 
 
@@ -296,7 +297,8 @@ def run(
             both, sound = two_to(exponent) * sweep.inverse, sound and exponent < TOO_LARGE
             if mode != NO_STATES:
                 _count_jumps(layout, tables, leaves, steps, place, both, counts.jump)
-            _count_stays(layout, laws.support, work, place, both, out)
+            if mode != NO_STATES or laws.ages < LEAF <= laws.support:  # the tail is always counted
+                _count_stays(layout, laws.support, work, place, both, out)
         for w in range(W):
             floored |= _carry(layout, work, sweep, place, index, w, floor)
             if laws.support > 1:

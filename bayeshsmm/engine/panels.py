@@ -227,8 +227,9 @@ def filter_in_panels(
     out: Filtered,
     unused: Counts,
     geometry: Geometry,
-) -> None:
-    """Fill in `out`, with NaN for the last `running` of a sequence that is handed on."""
+) -> int:
+    """Fill in `out`, with NaN for the last `running` of a sequence that is handed on. Returns
+    `Filtered.oldest` for the others."""
     W = len(layout.state)
     work = new_panels(
         layout, tables, geometry, W if tables.laws.support == 1 else 2 * W, np.empty(0)
@@ -251,3 +252,4 @@ def filter_in_panels(
             upper = out.running[begin : begin + T].copy()
         if not sound:
             out.running[begin + T - 1] = math.nan
+    return max(work.tiles.state[3], LEAF)

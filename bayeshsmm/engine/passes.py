@@ -134,9 +134,9 @@ def filtering(
         return shifted.filtering(log_emission, chain, tail_weights, layout)
     tables, T, W = build_tables(chain, tail_weights, layout), len(layout.row), len(layout.state)
     kept = T if messages else 0
-    shapes = (T, len(log_emission)), (T,), (kept, W), (kept, W), (kept,)
-    out = Filtered(*(np.empty(shape) for shape in shapes))
-    filter_in_panels(log_emission, layout, tables, out, no_counts(tables), GEOMETRY)
+    logs = np.empty((kept, W)), np.empty((kept, W)), np.empty(kept)
+    out = Filtered(np.empty((T, len(log_emission))), np.empty(T), *logs)
+    oldest = filter_in_panels(log_emission, layout, tables, out, no_counts(tables), GEOMETRY)
     failed = np.flatnonzero(np.isnan(out.running[layout.ends - 1])).tolist()
     plain = PlainPass(log_emission, chain, tail_weights, layout) if failed else None
     for n in failed:
@@ -148,7 +148,7 @@ def filtering(
         if messages:
             out.entry[at], out.shift[at] = found.entry, found.shift
             out.leave[at] = np.roll(found.leave, -1, axis=0)
-    return out
+    return out if failed else out._replace(oldest=oldest)
 
 
 @np.errstate(all="ignore")

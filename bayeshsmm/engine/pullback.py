@@ -4,7 +4,19 @@ import numpy as np
 
 from bayeshsmm.engine import simd
 from bayeshsmm.engine.jit import kernel, loop, routine
-from bayeshsmm.engine.laws import AGE, ENDS, LASTS, REMAINS, Counts, Tables, count, law_of, log_at
+from bayeshsmm.engine.laws import (
+    AGE,
+    ENDS,
+    LASTS,
+    REMAINS,
+    Counts,
+    Laws,
+    Tables,
+    count,
+    law_of,
+    log_at,
+    share_of_tail,
+)
 from bayeshsmm.engine.layout import STATIONARY, Chain, Floats, Layout, among
 from bayeshsmm.engine.logs import cleaned, log_add, share
 from bayeshsmm.engine.references import refer
@@ -106,6 +118,16 @@ def _pull_law(
         put(out, row + D + m, on_mass * in_mass + on_overshoot * in_overshoot)
 
 
+@loop
+def _may_end_in_tail(laws: Laws, counts: Floats, row: int, part: int) -> float:
+    """Of the stays that an edge of the data cuts short, the expected number that go past D."""
+    at, expected = (3 * row + part) * laws.log.shape[2] + AGE, 0.0
+    for age in range(laws.ages):
+        if get(counts, at + age) != 0.0:
+            expected += abs(get(counts, at + age)) * share_of_tail(laws, row, part, age)
+    return expected
+
+
 @kernel
 def pull_back(
     chain: Chain, tail_weights: Floats, layout: Layout, tables: Tables, counts: Counts, wanted: bool
@@ -122,6 +144,8 @@ def pull_back(
         at, row = part * laws.log.shape[2] + AGE, part // 3
         stays[row % R, row // R] += _sum(counts.law, at, laws.ages + LANES)
         in_tail += total(load(counts.law, at + laws.ages))
+        if part % 3 != ENDS and tail_weights.shape[2] == 1:
+            in_tail += _may_end_in_tail(laws, counts.law, row, part % 3)
     if not wanted:
         return Score(gradient, stays, in_tail)
     for g in range(G):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeshsmm.engine.laws import Counts, Tables
-from bayeshsmm.engine.layout import Chain, Floats, Ints
+from bayeshsmm.engine.layout import UNLIMITED, Chain, Floats, Ints
 from bayeshsmm.engine.simd import LANES
 
 #: The passes, from the fastest to the most general. Each hands on what it cannot do exactly.
@@ -26,7 +26,7 @@ class Score(NamedTuple):
     #: counts. Past the listed lengths, that of the stays is right for any smooth change of a law.
     gradient: Chain
     stays: Floats  #: [R, W] the expected number of stays, censored ones included
-    in_tail: float  #: the expected number of stays seen to outlast the table
+    in_tail: float  #: the expected number of stays that outlast the table, seen or not
 
 
 class Expectations(NamedTuple):
@@ -43,6 +43,7 @@ class Filtered(NamedTuple):
     entry: Floats  #: [T, W] a stay starts at t, before its emission
     leave: Floats  #: [T, W] a stay ends at t
     shift: Floats  #: [T]
+    oldest: int = UNLIMITED  #: no stay of a greater age has borne on any step
 
 
 class Forward(NamedTuple):

@@ -19,16 +19,19 @@ def first_occurrences(numbers: Ints, count: int) -> Ints:
 
 
 @kernel
-def longest_run(path: Ints, ends: Ints, counted: np.ndarray) -> int:
-    """The longest run, within a sequence, of any state for which `counted` is true."""
-    longest, begin = 0, 0
+def longest_runs(path: Ints, ends: Ints, counted: np.ndarray) -> tuple[int, int]:
+    """The longest run, within a sequence, of any state for which `counted` is true; and the longest
+    that touches a sequence's edge."""
+    longest, at_edge, begin = 0, 0, 0
     for end in ends:
         run = 0
         for t in range(begin, end):
             run = run + 1 if t > begin and path[t] == path[t - 1] else 1
-            longest = max(longest, run if counted[path[t]] else 0)
+            length = run if counted[path[t]] else 0
+            longest = max(longest, length)
+            at_edge = max(at_edge, length if t == end - 1 or run > t - begin else 0)
         begin = end
-    return longest
+    return longest, at_edge
 
 
 @kernel

@@ -87,6 +87,21 @@ def store(typing: Any, array: Any, position: Any, vector: Any) -> Any:
     return (types.void(array, types.intp, _vector), generate) if _holds_doubles(array) else None
 
 
+@intrinsic
+def store_whole(typing: Any, array: Any, position: Any, vector: Any) -> Any:
+    """`store` for whole numbers, in an array of int32."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first = builder.bitcast(
+            _element(context, builder, signature, args, LANES), _INDICES.as_pointer()
+        )
+        builder.store(builder.fptosi(args[2], _INDICES), first, align=4)
+
+    return (
+        (types.void(array, types.intp, _vector), generate) if array.dtype == types.int32 else None
+    )
+
+
 def _broadcast(builder: Any, value: Any) -> Any:
     if value.type == _DOUBLES:
         return value

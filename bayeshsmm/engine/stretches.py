@@ -51,6 +51,8 @@ from bayeshsmm.engine.tables import linear_jumps
 
 #: Past these the panels are faster: the mean of a stay, the overlap and the number of windows.
 _LONGEST_MEAN, _LONGEST_OVERLAP, _MOST_WINDOWS = 64.0, 8192, 1024
+#: So they are if this share of the stays is too long for the lanes to follow.
+_OUT_OF_REACH = 1e-3
 #: A stretch is about this many overlaps long, and a sequence that is cut at least the second.
 _OVERLAPS_PER_STRETCH, _OVERLAPS_TO_CUT = 24, 12
 _LONGEST_UNCUT, _PANELS_OVER_LANES = 4096, 3.0
@@ -67,7 +69,10 @@ def first_overlap(tables: Tables) -> int:
     if len(laws.log) > min(len(tables.successor), _MOST_WINDOWS):
         return 0
     for w in range(len(laws.log)):
-        mean = max(mean, math.exp(log_at(laws, law_of(laws, 0, w), REMAINS, 0)))
+        law = law_of(laws, 0, w)
+        if log_at(laws, law, LASTS, REACH) > math.log(_OUT_OF_REACH):
+            return 0
+        mean = max(mean, math.exp(log_at(laws, law, REMAINS, 0)))
     return padded(40 + int(8 * mean)) if 0.0 < mean < _LONGEST_MEAN else 0
 
 

@@ -15,6 +15,7 @@ from bayeshsmm.engine.laws import (
     Tables,
     law_of,
     log_at,
+    share_of_tail,
 )
 from bayeshsmm.engine.layout import (
     STATIONARY,
@@ -48,19 +49,17 @@ def stay_totals(log_stay: Floats, tail_weights: Floats, r: int, w: int) -> tuple
 @loop
 def _sum_from_each_age(log: Floats, at: int, D: int) -> None:
     """Fill in below age D the part at `at`, from the one before it."""
-    terms, level, carried = at - log.shape[2], NEVER, 0.0
-    for age in range(padded(D) - LANES, -1, -LANES):
-        chunk, after = load(log, terms + age), get(log, at + min(age + LANES, D))
-        if age + LANES <= D and largest(chunk) < after + 300:
-            if not after < level + 300:
-                level, carried = after, 1.0
-            sums = sums_from(simd.exp(chunk - level)) + carried
+    terms, age = at - log.shape[2], padded(D) - LANES
+    while age >= 0:
+        level, carried, first = get(log, at + min(age + LANES, D)), 1.0, age
+        while 0 <= age <= D - LANES and largest(load(log, terms + age)) < level + 300:
+            sums = sums_from(simd.exp(load(log, terms + age) - level)) + carried
             store(log, at + age, simd.log(sums) + level)
-            carried = lane(sums, 0)
-            continue
-        level = NEVER  # eight terms that one scale may not hold
-        for k in range(min(age + LANES, D) - 1, age - 1, -1):
-            put(log, at + k, log_add(get(log, at + k + 1), get(log, terms + k)))
+            age, carried = age - LANES, lane(sums, 0)
+        if age == first:  # eight terms that one scale may not hold
+            for k in range(min(age + LANES, D) - 1, age - 1, -1):
+                put(log, at + k, log_add(get(log, at + k + 1), get(log, terms + k)))
+            age -= LANES
 
 
 @loop
@@ -197,6 +196,21 @@ def build_tables(chain: Chain, tail_weights: Floats, layout: Layout) -> Tables:
     under_way = (layout.start == STATIONARY) | (layout.start == UNDER_WAY)
     under_way &= chain.shift.size == 0
     return Tables(laws, log_jump, successor, _openings(chain, layout, laws, under_way), under_way)
+
+
+@kernel
+def _largest_share(laws: Laws, age: int) -> float:
+    most = 0.0
+    for row in range(laws.per_window * len(laws.tail)):
+        for part in range(LASTS, REMAINS + 1):
+            most = max(most, share_of_tail(laws, row, part, age))
+    return most
+
+
+def tail_share(chain: Chain, tail_weights: Floats, layout: Layout, age: int) -> float:
+    """The largest chance that a stay which is cut short at this age would outlast the table."""
+    laws = build_tables(chain, tail_weights, layout).laws
+    return _largest_share(laws, age) if age < laws.ages else 1.0
 
 
 @routine

@@ -71,7 +71,9 @@ class Tiles(NamedTuple):
     #: A smooth tile's 16 columns, or an exact one's 64 lags, over two to its highest exponent.
     values: Floats
     slopes: Floats  #: the gradient in `values`
-    state: Ints  #: how much of `values` is in use, and the group and span that the tiles are for
+    #: How much of `values` is in use, the group and span that the tiles are for, and the oldest
+    #: age that a sweep has read.
+    state: Ints
     listed: Ints  #: [channel] the lags below which no tile is taken to be smooth
 
 
@@ -240,6 +242,7 @@ def make_tile(tiles: Tiles, laws: Laws, counts: Counts, c: int, level: int, dist
         store(tiles.values, entry, simd.exp(load(tiles.values, entry)))
         store(tiles.slopes, entry, splat(0.0))
     tiles.slot[c, tile], tiles.state[0] = 2 * at + (not smooth), at + entries
+    tiles.state[3] = max(tiles.state[3], (distance + 1) * size)
 
 
 @inline

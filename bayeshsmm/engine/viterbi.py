@@ -14,11 +14,10 @@ from bayeshsmm.engine.layout import (
     Layout,
     among,
     group_at,
-    longest,
-    padded,
     span_of,
 )
 from bayeshsmm.engine.logs import NEVER, cleaned, log_add
+from bayeshsmm.engine.markov_path import decode_markov
 from bayeshsmm.engine.pruning import Bounds, pruning_bounds
 from bayeshsmm.engine.references import refer
 from bayeshsmm.engine.simd import LANES, get, larger, largest, load, put, splat, store
@@ -72,36 +71,6 @@ def _best_window(tables: Tables, g: int, leave: Floats, t: int, entered: int) ->
             score = get(leave, t * W + w) + get(tables.log_jump, (among(G, g) * W + w) * A + a)
             best, choice = (score, w) if score > best else (best, choice)
     return choice
-
-
-@kernel
-def _decode_markov(
-    log_emission: Floats, layout: Layout, tables: Tables, jump: Floats, path: Ints, scores: Floats
-) -> None:
-    tables, (S, U) = refer(tables), log_emission.shape
-    entry, leave = np.empty(padded(S)), np.empty(longest(layout.ends) * S)
-    for n in range(len(scores)):
-        (begin, T), state = span_of(layout.ends, n), 0
-        for i in range(S):
-            entry[i] = tables.log_opening[layout.opening[n], i]
-        for t in range(T):
-            if t:
-                _best_jumps(tables, jump, group_at(layout.group, begin + t), leave, t - 1, entry, 0)
-            u = get(layout.row, begin + t)
-            for i in range(S):
-                put(leave, t * S + i, get(entry, i) + cleaned(get(log_emission, i * U + u)))
-        for i in range(S):
-            state = i if leave[(T - 1) * S + i] > leave[(T - 1) * S + state] else state
-        scores[n], t = leave[(T - 1) * S + state], T - 1
-        while t >= 0:
-            # A loop for each stay lets the processor run ahead, guessing that the state stays.
-            current = state
-            while t >= 0 and state == current:
-                put(path, begin + t, current)
-                if t:
-                    g = group_at(layout.group, begin + t)
-                    state = _best_window(tables, g, leave, t - 1, current)
-                t -= 1
 
 
 @inline
@@ -250,10 +219,9 @@ def viterbi(
     if chain.shift.size:
         return shifted.viterbi(log_emission, chain, tail_weights, layout)
     tables, W = build_tables(chain, tail_weights, layout), len(layout.state)
-    jump = np.append(tables.log_jump, np.zeros(LANES))
     out = np.zeros(len(layout.row), np.int64), np.empty(len(layout.ends))
-    if tables.laws.support == 1 and len(log_emission) == W:
-        _decode_markov(log_emission, layout, tables, jump, *out)
+    if tables.laws.support == 1 and layout.target[0] < 0:
+        decode_markov(log_emission, layout, tables, *out)
         return out
     T, ring = (
         np.diff(layout.ends, prepend=0).max(),
@@ -261,6 +229,7 @@ def viterbi(
     )
     by_time = np.empty(T * W + LANES), np.empty((T, W))
     lists = np.empty((W, ring), np.int64), np.empty((W, ring)), np.empty(W, np.int64)
+    jump = np.append(tables.log_jump, np.zeros(LANES))
     work = _Search(jump, *by_time, np.empty((W, 2, _BLOCK)), *lists)
     _decode_stays(log_emission, layout, tables, pruning_bounds(tables.laws), work, out)
     return out

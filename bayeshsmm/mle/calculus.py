@@ -12,6 +12,8 @@ from scipy import optimize
 from bayeshsmm.basics import Array, Numbers, quietly
 
 Function = Callable[[Array], tuple[float, Array]]
+#: An ascent has slowed when a step adds less than this share to its gain.
+_SLOWED = 0.05
 
 
 class Ascent(NamedTuple):
@@ -36,10 +38,14 @@ def maximise(
     slope: float,
     max_iter: int,
     reach: Numbers = np.inf,
+    hasty: bool = False,
     tries: int = 20,
     callback: Callable[[], None] | None = None,
 ) -> Ascent:
-    """Quasi-Newton steps within `reach` of 0, until their `gain` or `slope` is this small."""
+    """Quasi-Newton steps within `reach` of 0, until their `gain` or `slope` is this small.
+
+    It is `hasty` if the caller will go on from the edge of that reach.
+    """
     trace: list[float] = []
     slopes = []
 
@@ -56,6 +62,10 @@ def maximise(
         trace.extend([trace[0] - intermediate_result.fun] if trace else [])
         if callback:
             callback()
+        # At the edge of its reach it cannot get to the maximum, so precision would be wasted.
+        slowed = len(trace) > 2 and trace[-1] - trace[-2] < _SLOWED * (trace[-1] - trace[0])
+        if hasty and slowed and np.any(np.abs(intermediate_result.x) >= reach):
+            raise StopIteration
 
     options = {"maxiter": max_iter, "ftol": gain, "gtol": slope, "maxcor": 30, "maxls": tries}
     bounds = optimize.Bounds(-reach, reach)

@@ -8,6 +8,7 @@ import numpy as np
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import NUMPY, Simplex, Sojourn
+from bayeshsmm.mle.run import Run
 from bayeshsmm.models.binding import state_codes
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.likelihood import Likelihood
@@ -33,9 +34,16 @@ def _estimated_emissions(likelihood: Likelihood) -> Array:
     return np.any([np.zeros(size, bool), *(mask.reshape(size, -1).any(1) for mask in free)], 0)
 
 
+def unused_states(likelihood: Likelihood, run: Run) -> tuple[list[int], list[int]]:
+    """At a run's end, the hidden states that hold no observation, and two whose estimated emissions
+    are alike. It takes a sweep, so the run remembers if there are none."""
+    found = ([], []) if run.uses_all_states else _unused_states(likelihood, run.params)
+    run.uses_all_states = not any(found)
+    return found
+
+
 @quietly
-def unused_states(likelihood: Likelihood, params: Params) -> tuple[list[int], list[int]]:
-    """The hidden states that hold no observation, and two whose estimated emissions are alike."""
+def _unused_states(likelihood: Likelihood, params: Params) -> tuple[list[int], list[int]]:
     estimated = _estimated_emissions(likelihood)
     if not estimated.any():
         return [], []

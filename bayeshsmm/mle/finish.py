@@ -59,6 +59,7 @@ class _Finish:
             slope=np.sqrt(self.tol) / 3,
             max_iter=min(_ITERATIONS_PER_ROUND, self.max_iter - self.run.iterations),
             reach=coordinates.reach,
+            hasty=True,
             tries=12,
             callback=self.record,
         )

@@ -15,6 +15,9 @@ from bayeshsmm.models.parameter import Parameter
 from bayeshsmm.models.stays import StayPart
 from bayeshsmm.models.structure import Structure
 
+#: The step, in a family's units, of the differences that give its curvature.
+_PROBE = 1e-5
+
 
 def _expected(family: Family, x: Array, weights: Array, laws: Params) -> Array:
     """The weighted log density of each law."""
@@ -83,7 +86,10 @@ def refit(
             if not isinstance(p.constraint, Count)
         }
         # A step of EM need only gain; a start must get near the maximum.
-        laws = _maximised(family, x, weights, laws, merged, free, described, 3 if guarded else 40)
+        apart = guarded and free and not shared and all(mask.ndim == 1 for mask in free.values())
+        stepped = _newton_step(family, x, weights, laws, free) if apart else None
+        steps = 3 if guarded else 40
+        laws = stepped or _maximised(family, x, weights, laws, merged, free, described, steps)
     return {part.names[k]: value.reshape(described[k].shape) for k, value in laws.items()}
 
 
@@ -130,6 +136,38 @@ def _best_guess(family: Family, x: Array, weights: Array, guesses: list[Params])
     fits = [_expected(family, x[some], weights[:, some], guess) for guess in guesses]
     best = np.nan_to_num(fits, nan=-np.inf).argmax(0)
     return {k: np.array([guesses[g][k][law] for law, g in enumerate(best)]) for k in guesses[0]}
+
+
+def _newton_step(
+    family: Family, x: Array, weights: Array, laws: Params, free: Params
+) -> Params | None:
+    """For laws that have a few numbers each and share none. None unless the step gains."""
+    names, movable = list(free), np.column_stack(list(free.values()))
+    linked = np.column_stack([family.parameters[k].link(laws[k]) for k in names])
+    units = movable * np.column_stack(
+        np.broadcast_arrays(*(family.unit(k, x, laws) for k in names))
+    )
+
+    def moved(steps: Array) -> Params:
+        columns = zip(names, (linked + units * steps).T, strict=True)
+        return laws | {
+            k: np.where(free[k], family.parameters[k].inverse(NUMPY, v), laws[k])
+            for k, v in columns
+        }
+
+    def slopes(values: Params) -> Array:
+        score = family.score(x, weights, {k: v[:, None] for k, v in values.items()}, names)
+        return np.column_stack([score[k] for k in names]) * units
+
+    here = slopes(laws)
+    curvature = np.stack([here - slopes(moved(each)) for each in _PROBE * np.eye(len(names))], 1)
+    if not np.isfinite(curvature.sum() + linked.sum()):
+        return None
+    sizes, axes = np.linalg.eigh(curvature / _PROBE)
+    step = np.einsum("lij,lkj,lk->li", axes / np.maximum(sizes, 1e-9)[:, None], axes, here)
+    stepped = moved(step / np.maximum(np.abs(step).max(1, keepdims=True), 1.0))
+    gain = _expected(family, x, weights, stepped) - _expected(family, x, weights, laws)
+    return stepped if np.all(gain >= 0) else None
 
 
 def _maximised(

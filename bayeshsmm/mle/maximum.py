@@ -132,7 +132,7 @@ def _searched(
         and settings.tol
         and settings.max_iter > found.best.iterations
     ):
-        empty, alike = diagnosis.unused_states(search.likelihood, found.best.params)
+        empty, alike = diagnosis.unused_states(search.likelihood, found.best)
         if empty or alike:
             fault = "an empty state" if empty else "identical states"
             found.notes.append(f"The start given ended with {fault}, so others were tried.")

@@ -19,6 +19,8 @@ class Run:
     converged: bool = False
     #: The positions of the states whose variance has collapsed.
     collapsed: tuple[int, ...] = ()
+    #: Whether it is known to end with no state empty and no two alike.
+    uses_all_states: bool = False
 
     @property
     def loglik(self) -> float:

@@ -290,7 +290,7 @@ class Search:
                 runs[k] = run = self.finish(run, progress.show, objective)
                 gain = max(gain, run.loglik - before)
                 top = max(top, run.loglik if run.usable else top)
-        sound = top > -np.inf and not any(unused_states(self.likelihood, best_of(runs).params))
+        sound = top > -np.inf and not any(unused_states(self.likelihood, best_of(runs)))
         return runs if sound else []
 
     def _patience(self, runs: list[Run]) -> int:

@@ -48,7 +48,7 @@ def problem(search: Search, best: Run) -> str | None:
         )
     if not (best.iterations and settings.tol):
         return None if best.converged or not settings.tol else _unfinished(best, settings.max_iter)
-    empty, alike = diagnosis.unused_states(likelihood, best.params)
+    empty, alike = diagnosis.unused_states(likelihood, best)
     if empty:
         return (
             f"The state {_named(search, empty)} holds no observation, so its parameters are not "

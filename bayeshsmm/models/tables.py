@@ -20,6 +20,7 @@ from bayeshsmm.models.structure import Structure
 Arguments = tuple[Array, engine.Chain, Array, engine.Layout]
 #: The error in the log-likelihood that closing the table of an unbounded law may cause.
 EXACT = 1e-9
+_AGES_TO_FILTER = 512
 
 
 def jump_tables(xp: Namespace, values: Params) -> tuple[Array, Array]:
@@ -79,13 +80,17 @@ class TableSource(ABC):
         knows what the tail does to it, no stay may then come near.
         """
         log_emission = self.log_emission(params)
-        while True:
-            chain, grid = uninterrupted(self.tables, params)
+
+        def once() -> tuple[R, Arguments, engine.Grid]:
+            chain, grid = self.tables(params)
             arguments = (log_emission, chain, grid.tail_weights, self.binding.layout)
-            result = uninterrupted(run, *arguments)
+            return run(*arguments), arguments, grid
+
+        while True:
+            result, arguments, grid = uninterrupted(once)
             if grid.exact:
                 return result, arguments, grid
-            if chain.shift.size and not scored:
+            if arguments[1].shift.size and not scored:
                 matters = uninterrupted(engine.reaches_tail, *arguments)
             else:
                 matters = tail_matters(result, arguments, grid)
@@ -97,10 +102,12 @@ class TableSource(ABC):
         return not np.allclose(upper, lower, rtol=1e-14, atol=EXACT)
 
     def _sweep(self, params: Params, mode: int) -> tuple[Any, Arguments, engine.Grid]:
-        if not len(self._scratch):
-            shifted = HAZARD in self.binding.matrices
-            self._scratch = np.empty(engine.scratch_size(self.binding.layout, shifted))
-        run = partial(engine.expectations, mode=mode, scratch=self._scratch)
+        def run(table: Array, chain: engine.Chain, weights: Array, layout: engine.Layout) -> Any:
+            if not len(self._scratch):
+                shifted = HAZARD in self.binding.matrices
+                self._scratch = np.empty(engine.scratch_size(layout, shifted))
+            return engine.expectations(table, chain, weights, layout, mode, self._scratch)
+
         return self._settled(params, run, lambda result, *_: result.score.in_tail > EXACT, True)
 
     def per_sequence(self, params: Params) -> Array:
@@ -117,7 +124,12 @@ class TableSource(ABC):
         """The forward pass, possible or not, and the engine's arguments for it."""
 
         def tail_matters(upper: Filtered, arguments: Arguments, _: engine.Grid) -> bool:
+            if engine.tail_share(*arguments[1:], upper.oldest) < EXACT:
+                return False
             return self._differ(upper.running, engine.filtering(*_cut(arguments)).running)
+
+        # The filter's cost does not depend on the table, and it tells ages only to a leaf or two.
+        self.least_ages = max(self.least_ages, min(_AGES_TO_FILTER, self.binding.longest))
 
         return self._settled(params, partial(engine.filtering, messages=messages), tail_matters)[:2]
 
@@ -130,9 +142,12 @@ class TableSource(ABC):
     def best_path(self, params: Params) -> tuple[Array, Array]:
         """[T] a most probable path, and each sequence's log P(path, data)."""
 
-        def tail_matters(result: tuple[Array, Array], arguments: Any, grid: engine.Grid) -> bool:
+        def tail_matters(
+            result: tuple[Array, Array], arguments: Arguments, grid: engine.Grid
+        ) -> bool:
             can_end = (arguments[1].log_transition[0] > -np.inf).any(1)
-            return engine.longest_run(result[0], self.binding.layout.ends, can_end) > grid.ages
+            longest, at_edge = engine.longest_runs(result[0], self.binding.layout.ends, can_end)
+            return longest > grid.ages or engine.tail_share(*arguments[1:], at_edge) > EXACT
 
         path, scores = self._settled(params, engine.viterbi, tail_matters)[0]
         self.require_possible(params, scores)

@@ -84,6 +84,7 @@ def test_ordinary_models(seed):
 @settings(quick, max_examples=400)
 @given(seeds)
 @example(706)  # a stay that fills the sequence and could not last a step longer
+@example(414440201)  # stays of one step, with laws by transition
 @example(436)  # a last stay that only the floor keeps alive
 @example(416)  # the same for a first step
 @example(15733)  # a stay through a point whose weight underflows

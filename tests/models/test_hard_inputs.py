@@ -239,3 +239,22 @@ def test_relabelling_states_and_reordering_sequences(name, random):
     assert other.loglik(data[::-1]) == pytest.approx(model.loglik(data), abs=1e-9)
     assert_allclose(other.smooth(data), model.smooth(data).iloc[:, order], atol=1e-9)
     assert other.viterbi(data[::-1])[1] == pytest.approx(model.viterbi(data)[1], abs=1e-9)
+
+
+@pytest.mark.parametrize("at_the_start", [False, True])
+@pytest.mark.parametrize("length", [300, 450, 590])
+def test_a_stay_cut_short_near_the_end_of_the_table_has_its_own_survival(length, at_the_start):
+    """The table's tail only bounds this law, and begins within the data."""
+    laws = bh.sojourn.DiscreteWeibull([0.9, 0.5], [1, 0.6])
+    model = bh.HSMM(sojourn=laws, emission=bh.emission.Normal([0, 50], 1), initial=[0.5, 0.5])
+    model = model.replace(first="under_way") if at_the_start else model
+    path = np.append(np.tile([1, 0], 400), np.ones(length, int))[:: -1 if at_the_start else 1]
+    # The states are as good as seen, and a Weibull stay lasts to k + 1 with probability q^(k^beta).
+    lasts = [q ** np.arange(10**6) ** beta for q, beta in ((0.9, 1.0), (0.5, 0.6))]
+    expected = np.log(0.5 * lasts[1][length - 1]) + 400 * np.log(0.1 * 0.5)
+    expected += len(path) * -0.5 * np.log(2 * np.pi)
+    expected -= np.log(lasts[1].sum() * 0.5) if at_the_start else 0.0
+    y = 50.0 * path
+    assert model.loglik(y) == pytest.approx(expected, abs=1e-8)
+    assert model.viterbi(y)[1] == pytest.approx(expected, abs=1e-8)
+    assert model.log_forward(y).iloc[-1].max() == pytest.approx(expected, abs=1e-8)
