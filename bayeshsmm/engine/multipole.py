@@ -44,6 +44,7 @@ class Sweep(NamedTuple):
     #: The likelihood from the backward sweep, as an exponent and the inverse of the rest.
     exponent: int
     inverse: float
+    youngest: int  #: the least age whose counts are wanted
 
 
 class Masses(NamedTuple):
@@ -190,7 +191,7 @@ def old_ends(
                 add_product(
                     descent.values, nodes, factors, tiles.values, lags, masses.by_node, starts
                 )
-            if sweep.counting:
+            if sweep.counting and (distance + 1) * (LEAF << level) > sweep.youngest:
                 target, later = panel_at(masses, sweep, w, level, index)
                 term += later - sweep.exponent
                 sound &= term < TOO_LARGE

@@ -297,7 +297,7 @@ def run(
             both, sound = two_to(exponent) * sweep.inverse, sound and exponent < TOO_LARGE
             if mode != NO_STATES:
                 _count_jumps(layout, tables, leaves, steps, place, both, counts.jump)
-            if mode != NO_STATES or laws.ages < LEAF <= laws.support:  # the tail is always counted
+            if sweep.youngest < min(LEAF, laws.support):
                 _count_stays(layout, laws.support, work, place, both, out)
         for w in range(W):
             floored |= _carry(layout, work, sweep, place, index, w, floor)

@@ -146,16 +146,15 @@ def _add_sequences(
             continue
         taken = weigh(log_emission, layout, n, work.leaves, steps.columns, steps.edge[:0])
         leaves, levels = (T + LEAF - 1) // LEAF, levels_for(T)
-        backward = Sweep(leaves, levels, -1, False, NOTHING, 0.0)
+        backward = Sweep(leaves, levels, -1, False, NOTHING, 0.0, 0)
         if not (abs(taken) < 1e300 and run(layout, tables, work, n, backward, FLOOR, sums)[0]):
             continue
         exponent, upper = _meet_edge(layout, tables, work, n, backward, counts)
         if not exponent > VANISHING // 2:
             continue
-        _meet_edge(
-            layout, tables, work, n, Sweep(leaves, levels, -1, True, exponent, 1 / upper), counts
-        )
-        forward, opened = Sweep(leaves, levels, 0, True, exponent, 1 / upper), 0.0
+        counted = True, exponent, 1 / upper, laws.ages if mode == NO_STATES else 0
+        _meet_edge(layout, tables, work, n, Sweep(leaves, levels, -1, *counted), counts)
+        forward, opened = Sweep(leaves, levels, 0, *counted), 0.0
         for w in range(W):
             opened += steps.inside[w]
         sound = run(layout, tables, work, n, forward, 0.0, sums)[0]
@@ -237,7 +236,7 @@ def filter_in_panels(
     sums = NO_STATES, log_emission, out.probabilities, unused
     for n in range(len(layout.ends)):
         begin, T = span_of(layout.ends, n)
-        sweep = Sweep((T + LEAF - 1) // LEAF, levels_for(T), 0, False, NOTHING, 0.0)
+        sweep = Sweep((T + LEAF - 1) // LEAF, levels_for(T), 0, False, NOTHING, 0.0, 0)
         sound, upper = _take_up(layout, tables, work, unused, n), np.empty(0)
         for floor in (FLOOR, 0.0):
             if not sound:

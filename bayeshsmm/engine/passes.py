@@ -54,7 +54,7 @@ def expectations(
     scratch: Floats,
     fastest: int = BY_SIZE,
 ) -> Expectations:
-    """Likelihood, state probabilities and score. Under NO_STATES there is no gradient.
+    """Likelihood, state probabilities and score. Under NO_STATES the score has only `in_tail`.
 
     `scratch` may be empty. Fresh memory costs as much as the recursion, so a caller that sweeps
     often passes `scratch_size` doubles.
