@@ -66,10 +66,31 @@ def build_model(
 ) -> pm.Model:
     """A model and its data as an ordinary PyMC model, for `pm.sample` and all else in PyMC.
 
-    The arguments are those of `fit_posterior`, which also finds starting points and aligns the
-    labels of the states. The start of the chain and the default priors are the ones that it
-    takes, so this too searches for the maximum of the likelihood. The observed variable is ``y``,
-    and the parameters keep their names.
+    The start of the chain and the default priors are those of `fit_posterior`, so this too searches
+    for the maximum of the likelihood. That call also finds starting points and aligns the labels of
+    the states.
+
+    Parameters
+    ----------
+    model
+        One of the four models.
+    data
+        One sequence or many; see :doc:`/data`.
+    priors : dict, optional
+        As for `fit_posterior`.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+
+    Returns
+    -------
+    pm.Model
+        The observed variable is ``y``, and the parameters keep their names.
+
+    See Also
+    --------
+    fit_posterior, HiddenSemiMarkov
 
     Examples
     --------

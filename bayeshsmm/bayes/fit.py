@@ -74,12 +74,17 @@ def fit_posterior(
         For ArviZ. It carries the model and the data. States keep the labels of the values given;
         if none are, interchangeable states are in ascending order of their emission's mean.
 
+    See Also
+    --------
+    fit_mle, compare_estimates, sample_prior_predictive, build_model
+
     Examples
     --------
     >>> import bayeshsmm as bh
     >>> counts = bh.datasets.load("earthquakes")["count"]
-    >>> model = bh.HMM(2, emission=bh.emission.Poisson())
-    >>> idata = bh.fit_posterior(model, counts)  # doctest: +SKIP
+    >>> idata = bh.fit_posterior(bh.HMM(2, emission=bh.emission.Poisson()), counts, quiet=True)
+    >>> idata["posterior"]["emission_mu"].shape
+    (4, 1000, 2)
     """
     model, sample = read(model, data, priors, known_states, covariates)
     rng, options = np.random.default_rng(random_seed), dict(sample_kwargs)

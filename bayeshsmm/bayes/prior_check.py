@@ -45,6 +45,10 @@ def sample_prior_predictive(
         The plots, `interval`, `check_spells` and `priors_of` take it. States are as drawn, so
         those with the same priors look alike.
 
+    See Also
+    --------
+    priors_of, sample_posterior_predictive, plot_profiles
+
     Examples
     --------
     >>> import bayeshsmm as bh

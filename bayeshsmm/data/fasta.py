@@ -22,7 +22,7 @@ _OTHER_FORMATS = {"LOCUS ": "GenBank", "ID   ": "EMBL", "@": "FASTQ"}
 
 
 def read_fasta(path: File, *, alphabet: Alphabet | None = None) -> dict[str, pd.Series]:
-    """Read the records of a FASTA file.
+    r"""Read the records of a FASTA file.
 
     Parameters
     ----------
@@ -37,6 +37,17 @@ def read_fasta(path: File, *, alphabet: Alphabet | None = None) -> dict[str, pd.
         A categorical Series per record, under the first word of its title. Repeated names get
         the suffixes ``_2``, ``_3`` and so on. Letter case is ignored. N, the other ambiguity
         codes and alignment gaps are missing values.
+
+    See Also
+    --------
+    write_fasta
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> import io
+    >>> bh.read_fasta(io.StringIO(">probe\nacgtN\n"))["probe"].tolist()
+    ['A', 'C', 'G', 'T', nan]
     """
     source = str(path if isinstance(path, str | os.PathLike) else getattr(path, "name", "the file"))
     try:
@@ -66,6 +77,17 @@ def write_fasta(sequences: Any, path: File) -> None:
         values are written as N, or as X when the letters are not nucleotides.
     path : path or open file
         It is compressed with gzip if its name ends in ``.gz`` or ``.bgz``.
+
+    See Also
+    --------
+    read_fasta
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> bh.write_fasta({"probe": "ACGT"}, "probe.fa")
+    >>> list(bh.read_fasta("probe.fa"))
+    ['probe']
     """
     from Bio import SeqIO
     from Bio.Seq import Seq

@@ -26,10 +26,18 @@ def spells(sequence: Any) -> pd.DataFrame:
         missing values is a row whose state is missing. Many sequences add a first column,
         `sequence`.
 
+    See Also
+    --------
+    from_spells, count_stays
+
     Examples
     --------
-    >>> spells("AABA").to_numpy().tolist()
-    [['A', 0, 2], ['B', 2, 1], ['A', 3, 1]]
+    >>> import bayeshsmm as bh
+    >>> bh.spells("AABA")
+      state  start  length
+    0     A      0       2
+    1     B      2       1
+    2     A      3       1
     """
     data = read_sequences(sequence)
     labels = None if data.labels[0] is None else data.symbols()
@@ -65,6 +73,17 @@ def from_spells(table: pd.DataFrame) -> pd.Series | dict[Any, pd.Series]:
     -------
     Series, or dict of Series
         The state at each step; a dict by sequence if the table has a `sequence` column.
+
+    See Also
+    --------
+    spells
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> import pandas as pd
+    >>> bh.from_spells(pd.DataFrame({"state": ["up", "down"], "length": [2, 1]})).tolist()
+    ['up', 'up', 'down']
     """
     table = pd.DataFrame(table)
     if "state" not in table or "length" not in table or table.empty:

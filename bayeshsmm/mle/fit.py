@@ -69,6 +69,10 @@ def fit_mle(
         States keep the labels of the values given. If none are, interchangeable states are in
         ascending order of their emission's mean. Its model holds the start that the fit took.
 
+    See Also
+    --------
+    MLEFit, fit_posterior, select, interval
+
     Examples
     --------
     >>> import bayeshsmm as bh

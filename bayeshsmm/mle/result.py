@@ -32,6 +32,20 @@ class MLEFit:
         The other local maxima that were found, the highest first.
     notes : tuple of str
         What the search has to report, such as starts that were discarded.
+
+    See Also
+    --------
+    fit_mle, compare_estimates, interval, save
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> round(fit.aic, 1), fit.converged
+    (692.6, True)
+    >>> fit.estimates["emission_mu"].round(1).to_numpy()
+    array([15.5, 26.1])
     """
 
     model: Any
@@ -115,15 +129,68 @@ class MLEFit:
         return self.covariance()
 
     def covariance(self, *names: str) -> pd.DataFrame:
-        """The joint covariance of parameters or derived quantities, such as ``"kernel"``."""
+        """The joint covariance of parameters or derived quantities, such as ``"kernel"``.
+
+        Parameters
+        ----------
+        *names : str
+            Parameters or derived quantities. By default all the parameters.
+
+        See Also
+        --------
+        information, summary
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> counts = bh.datasets.load("earthquakes")["count"]
+        >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+        >>> fit.covariance("emission_mu").round(2).to_numpy()
+        array([[0.49, 0.52],
+               [0.52, 1.85]])
+        """
         return self.at_maximum.curvature.covariance(names)
 
     def asymptotic_covariance(self, *names: str) -> pd.DataFrame:
-        """That of √M times the error, for M time points (Barbu and Limnios, Theorems 2.3, 2.4)."""
+        """The covariance of √M times the error, for M time points.
+
+        See Theorems 2.3 and 2.4 of Barbu and Limnios.
+
+        Parameters
+        ----------
+        *names : str
+            Parameters or derived quantities. By default all the parameters.
+
+        See Also
+        --------
+        covariance, bayeshsmm.asymptotic_covariance
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> counts = bh.datasets.load("earthquakes")["count"]
+        >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+        >>> fit.asymptotic_covariance("emission_mu").round().to_numpy()
+        array([[ 53.,  55.],
+               [ 55., 198.]])
+        """
         return self.n_points * self.covariance(*names)
 
     def information(self) -> pd.DataFrame:
-        """The observed information, leaving out the last free entry of each row that sums to 1."""
+        """The observed information, leaving out the last free entry of each row that sums to 1.
+
+        See Also
+        --------
+        covariance, fisher_information
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> counts = bh.datasets.load("earthquakes")["count"]
+        >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+        >>> fit.information().shape
+        (4, 4)
+        """
         return self.at_maximum.curvature.information()
 
     def summary(
@@ -146,6 +213,20 @@ class MLEFit:
         method : {"profile", "wald"}, optional
             By default profile intervals, unless the likelihood is so near quadratic that they equal
             Wald's, or the model has penalties or over 40 free parameters.
+
+        See Also
+        --------
+        covariance, interval, compare_estimates
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> counts = bh.datasets.load("earthquakes")["count"]
+        >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+        >>> fit.summary(var_names="emission_mu").drop(columns="note").round(1)
+                         mle   se  mle_lower  mle_upper
+        emission_mu[0]  15.5  0.7       13.5       16.8
+        emission_mu[1]  26.1  1.4       23.2       28.9
         """
         names = chosen(self.at_maximum.described, var_names, self.at_maximum.unlisted)
         return pd.concat([self._rows(name, prob, method) for name in names]).copy()
@@ -169,6 +250,28 @@ class MLEFit:
         Each replicate has the data's lengths, gaps and covariates, is fitted from the estimates,
         and has its states matched to theirs. Random effects are drawn afresh. Its coordinate
         ``converged`` says how that ended.
+
+        Parameters
+        ----------
+        n : int
+            The number of replicates.
+        n_jobs : int
+            The number of workers, as in joblib.
+        random_seed : int or Generator, optional
+        progressbar : bool
+            Whether to show one when the work takes more than two seconds.
+
+        See Also
+        --------
+        interval, summary
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> counts = bh.datasets.load("earthquakes")["count"]
+        >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+        >>> fit.bootstrap(10, random_seed=1)["emission_mu"].shape
+        (10, 2)
         """
         if not isinstance(self.model, Model):
             raise TypeError("The bootstrap refits one of this package's models, not a PyMC model.")

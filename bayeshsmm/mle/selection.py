@@ -135,10 +135,43 @@ def select(
 ) -> Selection:
     """Fit each model, and tabulate log-likelihood, AIC and BIC in the order given.
 
-    A dict names the rows, and the table's ``fits`` has each `MLEFit` by that name. `options` go to
-    `fit_mle`. Models with different lags, or `Markov` emissions of different orders, are all
-    conditioned on the same points. Likelihoods of different data, or that leave out different
-    stays, are refused.
+    Models with different lags, or `Markov` emissions of different orders, are all conditioned on
+    the same points. Likelihoods of different data, or that leave out different stays, are refused.
+
+    Parameters
+    ----------
+    models : list or dict
+        The keys of a dict name the rows.
+    data
+        One sequence or many; see :doc:`/data`.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+    n_jobs : int
+        The number of workers, as in joblib.
+    random_seed : int or Generator, optional
+    progressbar : bool
+        Whether to show one when the work takes more than two seconds.
+    **options
+        For `fit_mle`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model. Its attribute ``fits`` has each `MLEFit` by that name.
+
+    See Also
+    --------
+    likelihood_ratio_test, fit_mle, compute_log_likelihood
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> models = {k: bh.HMM(k, emission=bh.emission.Poisson()) for k in (1, 2)}
+    >>> bh.select(models, counts, random_seed=1)["aic"].round(1).to_dict()
+    {1: 785.8, 2: 692.6}
     """
     listed = list(models.values() if isinstance(models, Mapping) else models)
     tasks, pool, fits = _on_equal_terms(listed, data, known_states, covariates), Pool(n_jobs), []
@@ -201,11 +234,51 @@ def likelihood_ratio_test(
     progressbar: bool = True,
     **options: Any,
 ) -> LikelihoodRatioTest:
-    """Test `null` against `alternative` by the parametric bootstrap.
+    """Test one model against a larger one by the parametric bootstrap.
 
     The chi-squared law does not hold for the number of states or on a boundary. Both models are
-    fitted to `n` data sets drawn from the fitted null, just as to the data; `options` go to
-    `fit_mle`.
+    fitted to data sets drawn from the fitted null, just as to the data.
+
+    Parameters
+    ----------
+    null
+        The smaller model.
+    alternative
+        The larger one.
+    data
+        One sequence or many; see :doc:`/data`.
+    n : int
+        The number of data sets.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+    n_jobs : int
+        The number of workers, as in joblib.
+    random_seed : int or Generator, optional
+    progressbar : bool
+        Whether to show one when the work takes more than two seconds.
+    **options
+        For `fit_mle`.
+
+    Returns
+    -------
+    LikelihoodRatioTest
+        With the `statistic`, twice the gain in log-likelihood, and its `p_value`.
+
+    See Also
+    --------
+    select
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> wet = bh.datasets.load("seattle_weather")["precipitation"] > 0
+    >>> null = bh.SemiMarkovChain(sojourn=bh.sojourn.Geometric())
+    >>> wider = bh.SemiMarkovChain(sojourn=bh.sojourn.NegativeBinomial())
+    >>> test = bh.likelihood_ratio_test(null, wider, wet, n=19, random_seed=1)
+    >>> round(test.statistic, 1), test.p_value
+    (53.4, 0.05)
     """
     tasks = _on_equal_terms([null, alternative], data, known_states, covariates)
     rng, options = np.random.default_rng(random_seed), {"tol": 1e-5} | options

@@ -16,7 +16,23 @@ from bayeshsmm.models.labels import Symmetry
 
 
 class FitWarning(UserWarning):
-    """A fit ended in a way that its user must know about."""
+    """A fit ended in a way that its user must know about.
+
+    The message names the cause and a remedy. It is also kept in the result's notes.
+
+    See Also
+    --------
+    fit_mle, fit_posterior
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=bh.FitWarning):
+    ...     fit = bh.fit_mle(bh.MarkovChain(), "AABABBAB")  # raises if there is a problem
+    >>> fit.converged
+    True
+    """
 
 
 def warn(text: str) -> None:

@@ -72,8 +72,29 @@ def rows_of(table: pd.DataFrame, taken: Iterable[Any]) -> pd.Index:
 def at(model: Model, covariates: Any = None, /, **named: Any) -> Any:
     """The model without formulas that this one is while the covariates keep given values.
 
-    Give one row of a table, a dict or keywords: ``model.at(sin_day=0, cos_day=-1)``. A lag is a
-    covariate such as ``"lag(y)"``. Under a hazard formula the stays become `Nonparametric`.
+    A lag is a covariate such as ``"lag(y)"``. Under a hazard formula the stays become
+    `Nonparametric`.
+
+    Parameters
+    ----------
+    covariates : dict or one row of a table, optional
+    **named
+        The same as keywords: ``model.at(sin_day=0, cos_day=-1)``.
+
+    See Also
+    --------
+    along, periodic
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> weather = bh.datasets.load("seattle_weather")
+    >>> chain = bh.MarkovChain(["dry", "wet"], formulas={"transition": "~ wind"})
+    >>> rain = weather["precipitation"].gt(0).map({False: "dry", True: "wet"})
+    >>> model = bh.fit_mle(chain, rain, covariates=weather).model
+    >>> model.at(wind=6).transition.round(2)
+    array([[0.61, 0.39],
+           [0.14, 0.86]])
     """
     table, structure = table_of(model, covariates, named), structure_of(model)
     if len(table) != 1:
@@ -121,6 +142,28 @@ def along(model: Model, covariates: Any = None, /, **named: Any) -> "xr.Dataset"
     The rows lie along a dimension named after the table's index, or "row". `mean_sojourn` and
     `limit_distribution` are those of the chain frozen at each row. While covariates change, the
     share of time in each state lags behind them: use `periodic` or `state_distribution` for that.
+
+    Parameters
+    ----------
+    covariates : DataFrame or dict, optional
+        A row for each point.
+    **named
+        Columns, which add to or replace those of the table.
+
+    See Also
+    --------
+    at, periodic, plot_effect
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> weather = bh.datasets.load("seattle_weather")
+    >>> chain = bh.MarkovChain(["dry", "wet"], formulas={"transition": "~ wind"})
+    >>> rain = weather["precipitation"].gt(0).map({False: "dry", True: "wet"})
+    >>> model = bh.fit_mle(chain, rain, covariates=weather).model
+    >>> model.along(wind=[2, 6])["mean_sojourn"].round(1).to_numpy()
+    array([[4.9, 2.1],
+           [2.6, 7.2]])
     """
     table, structure = table_of(model, covariates, named), structure_of(model)
     values, described = values_at(model, table), structure.natural | derived_parameters(structure)

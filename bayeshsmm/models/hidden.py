@@ -50,7 +50,33 @@ class HiddenModel(ChainModel):
     def simulate(
         self, n: int | Sequence[int], random_seed: Seed = None, *, covariates: Any = None
     ) -> tuple[Any, Any]:
-        """Draw `(observations, states)` of length `n`, or lists of them for a list of lengths."""
+        """Draw observations and the states behind them.
+
+        Parameters
+        ----------
+        n : int or list of int
+            The length, or that of each sequence.
+        random_seed : int or Generator, optional
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        Returns
+        -------
+        observations, states
+            For a list of lengths, each is a list.
+
+        See Also
+        --------
+        sample_states, sample_posterior_predictive
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> y, states = model.simulate(100, random_seed=1)
+        >>> len(y), len(states)
+        (100, 100)
+        """
         split, path, draws = self._simulate(n, random_seed, covariates)
         emissions = structure_of(self).emissions
         assert emissions is not None
@@ -63,7 +89,36 @@ class HiddenModel(ChainModel):
     def filter(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
-        """P(state at t | the data up to t), with the data's index and a column per state."""
+        """P(state at t | the data up to t).
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        Returns
+        -------
+        DataFrame
+            With the data's index and a column for each state.
+
+        See Also
+        --------
+        smooth, track, log_forward
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.filter([0.1, 1.4, 2.8]).round(2)
+        state     0     1
+        0      0.99  0.01
+        1      0.73  0.27
+        2      0.02  0.98
+        """
         likelihood, params = scorer_of(self, data, known_states, covariates)
         filtered = likelihood.filtered(params)[0]
         likelihood.require_possible(params, filtered.running)
@@ -72,14 +127,70 @@ class HiddenModel(ChainModel):
     def smooth(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
-        """P(state at t | all the data), with the data's index and a column per state."""
+        """P(state at t | all the data).
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        Returns
+        -------
+        DataFrame
+            With the data's index and a column for each state.
+
+        See Also
+        --------
+        filter, viterbi, recover_states, plot_states
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.smooth([0.1, 1.4, 2.8]).round(2)
+        state     0     1
+        0      0.99  0.01
+        1      0.58  0.42
+        2      0.02  0.98
+        """
         likelihood, params = scorer_of(self, data, known_states, covariates)
         return self._by_state(likelihood, likelihood.smoothed(params))
 
     def viterbi(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> tuple[pd.Series, float]:
-        """A most probable path of states, and log P(path, data) summed over the sequences."""
+        """A most probable path of states.
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        Returns
+        -------
+        Series, float
+            The path, with the data's index, and log P(path, data) summed over the sequences.
+
+        See Also
+        --------
+        smooth, sample_states, spells
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> path, log_prob = model.viterbi([0.1, 1.4, 2.8])
+        >>> path.tolist(), round(log_prob, 3)
+        ([0, 0, 1], -5.699)
+        """
         likelihood, params = scorer_of(self, data, known_states, covariates)
         path, scores = likelihood.best_path(params)
         states, rows = structure_of(self).states, likelihood.sample.sequences
@@ -96,7 +207,31 @@ class HiddenModel(ChainModel):
         known_states: Any = None,
         covariates: Any = None,
     ) -> "xr.DataArray":
-        """Exact, independent draws of the hidden path given the data, by draw and time."""
+        """Exact, independent draws of the hidden path given the data, by draw and time.
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        draws : int
+            The number of paths.
+        random_seed : int or Generator, optional
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        See Also
+        --------
+        viterbi, smooth, recover_states
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.sample_states([0.1, 1.4, 2.8], draws=100, random_seed=1).shape
+        (100, 3)
+        """
         likelihood, params = scorer_of(self, data, known_states, covariates)
         sequences, draws = likelihood.sample.sequences, whole_number("draws", draws, 1)
         check_draws("Paths", draws, len(sequences.values))
@@ -107,7 +242,34 @@ class HiddenModel(ChainModel):
     def track(
         self, data: Any = None, *, known_states: Any = None, covariates: Any = None
     ) -> Tracker:
-        """A filter that has seen `data`, if any, and goes on with ``tracker.update(new)``."""
+        """A filter that has seen `data`, if any, and goes on with ``tracker.update(new)``.
+
+        Parameters
+        ----------
+        data : optional
+            The start of one sequence.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        Returns
+        -------
+        Tracker
+            With `update`, `forecast`, `probabilities` and `loglik`.
+
+        See Also
+        --------
+        filter, forecast
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> tracker = model.track([0.1, 1.4])
+        >>> tracker.update(2.8).round(3).to_numpy()
+        array([[0.016, 0.984]])
+        """
         tracker = Tracker(self)
         if data is not None:
             tracker.update(data, known_states=known_states, covariates=covariates)
@@ -116,7 +278,28 @@ class HiddenModel(ChainModel):
     def log_forward(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> pd.DataFrame:
-        """log P(the data up to t, state at t), shaped like `filter`."""
+        """log P(the data up to t, state at t), shaped like `filter`.
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        See Also
+        --------
+        log_backward, filter
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.log_forward([0.1, 1.4, 2.8]).iloc[-1].round(3).to_numpy()
+        array([-9.224, -5.135])
+        """
         likelihood, params = likelihood_of(self, data, known_states, covariates)
         return self._by_state(likelihood, Sweep(likelihood, params).log_forward())
 
@@ -127,6 +310,26 @@ class HiddenModel(ChainModel):
 
         In an HSMM it is also given the data up to t, which tell the age of the stay, and is -inf
         for a state that those exclude.
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        See Also
+        --------
+        log_forward, smooth
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.log_backward([0.1, 1.4, 2.8]).iloc[0].round(3).to_numpy()
+        array([-3.511, -3.93 ])
         """
         likelihood, params = likelihood_of(self, data, known_states, covariates)
         return self._by_state(
@@ -136,7 +339,29 @@ class HiddenModel(ChainModel):
     def smooth_pairs(
         self, data: Any, *, known_states: Any = None, covariates: Any = None
     ) -> "xr.DataArray":
-        """P(state at t, next_state at t + 1 | all the data), for all but a sequence's last t."""
+        """P(state at t, next_state at t + 1 | all the data), for all but a sequence's last t.
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        See Also
+        --------
+        smooth
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.smooth_pairs([0.1, 1.4, 2.8]).sel(time=0).round(3).to_numpy()
+        array([[0.574, 0.416],
+               [0.001, 0.008]])
+        """
         likelihood, params = likelihood_of(self, data, known_states, covariates)
         sequences, states = likelihood.sample.sequences, label_index(structure_of(self).states)
         steps = np.delete(np.arange(len(sequences.values)), sequences.ends - 1)
@@ -194,6 +419,10 @@ class HSMM(HiddenModel):
         A formula in covariates for a parameter, for some of its entries, or for the ``"hazard"``
         of leaving at each step: ``{"sojourn_mu": "~ sin_day + cos_day"}``.
 
+    See Also
+    --------
+    HMM, SemiMarkovChain, fit_mle, fit_posterior
+
     Examples
     --------
     >>> import bayeshsmm as bh
@@ -229,14 +458,60 @@ class HSMM(HiddenModel):
         return self._family("sojourn")
 
     def to_hmm(self, max_duration: int | None = None) -> "HMM":
-        """The equivalent HMM, whose states ``"state:age"`` are those of `age_transition`."""
+        """The equivalent HMM, whose states ``"state:age"`` are those of `age_transition`.
+
+        Parameters
+        ----------
+        max_duration : int, optional
+            The number of ages; the last stands for all later ones. By default enough for all but
+            1e-14 of the time.
+
+        See Also
+        --------
+        age_transition, HMM.to_semi_markov
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.to_hmm(max_duration=2).states
+        ('0:0', '0:1', '1:0', '1:1')
+        """
         return HMM(**by_age_arguments(self, max_duration))
 
 
 class HMM(HiddenModel):
-    """A hidden Markov model. The arguments are those of `HSMM`, with no `sojourn` or `first`.
+    """A hidden Markov model: regimes that are as likely to end at any age.
 
-    `transition` is the ordinary matrix, whose diagonal sets the geometric stays.
+    It has the methods of `HSMM`, but for `to_hmm`.
+
+    Parameters
+    ----------
+    states : int or list, optional
+        The number of states or their names, unless the values imply it.
+    emission : family
+        The law of an observation, from `bayeshsmm.emission`.
+    transition : array, optional
+        The ordinary matrix, whose diagonal sets the geometric stays. Zeros are structural.
+    initial : "stationary", "free" or array, optional
+        The law of the first state. Left out, a fit chooses; see `HSMM`.
+    fixed : list of str, or dict
+        Parameters or entries that keep their values; see `HSMM`.
+    shared : list of str
+        Parameters or terms that have one value for all states.
+    formulas : dict, optional
+        A formula in covariates, by parameter; see :doc:`/covariates`.
+
+    See Also
+    --------
+    HSMM, MarkovChain, fit_mle, fit_posterior
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.HMM(emission=bh.emission.Poisson([1, 8]), transition=[[0.9, 0.1], [0.2, 0.8]])
+    >>> model.viterbi([0, 2, 9, 7, 1])[0].tolist()
+    [0, 0, 1, 1, 0]
     """
 
     def __init__(
@@ -253,7 +528,20 @@ class HMM(HiddenModel):
         super().__init__(locals())
 
     def to_semi_markov(self) -> HSMM:
-        """The same model as an HSMM, with geometric stays and an embedded matrix."""
+        """The same model as an HSMM, with geometric stays and an embedded matrix.
+
+        See Also
+        --------
+        HSMM.to_hmm
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> counts = bh.emission.Poisson([1, 5])
+        >>> model = bh.HMM(emission=counts, transition=[[0.9, 0.1], [0.5, 0.5]])
+        >>> model.to_semi_markov().sojourn.p.round(3)
+        array([0.1, 0.5])
+        """
         structure = structure_of(self)
         emitted = structure.of("emission")
         named = without(self._arguments, lambda text: structure.named_by(text) not in emitted)

@@ -104,18 +104,22 @@ class Model:
 
     @property
     def fixed(self) -> tuple[str, ...]:
+        """The parameters and entries that a fit leaves as they are."""
         return tuple(self._arguments["fixed"])
 
     @property
     def shared(self) -> tuple[str, ...]:
+        """The parameters and terms that have one value for all states."""
         return self._arguments["shared"]
 
     @property
     def formulas(self) -> dict[str, str]:
+        """The formula of each parameter that has one."""
         return {name: design.formula for name, design in self._arguments["formulas"].items()}
 
     @property
     def transition(self) -> Array | None:
+        """The transition matrix, which in a semi-Markov model is the embedded one."""
         return self.params.get("transition")
 
     @property
@@ -165,6 +169,22 @@ class Model:
         """A new model with the current values as its arguments, but for `changes`.
 
         Zeros that are given now, or were structural, are structural. Estimated ones stay free.
+
+        Parameters
+        ----------
+        **changes
+            Arguments of the constructor.
+
+        See Also
+        --------
+        with_params
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+        >>> model.replace(sojourn=bh.sojourn.Geometric(0.1)).mean_sojourn().round(3).to_numpy()
+        array([10., 10.])
         """
         known = self._structure.parameters if self._structure else {}
         inside = {k: known[k].inside(v) for k, v in self._params.items() if k in known}
@@ -194,6 +214,15 @@ class Model:
 
     def with_params(self, **values: Any) -> Self:
         """The same model, with its structure, at other values of the named parameters.
+
+        Parameters
+        ----------
+        **values
+            By name, such as ``emission_mu=[1, 5]``.
+
+        See Also
+        --------
+        replace
 
         Examples
         --------
@@ -264,6 +293,28 @@ class Model:
 
         It is -inf for data that the model cannot produce. With `known_states` it is the joint
         probability of the data and those states.
+
+        Parameters
+        ----------
+        data
+            One sequence or many; see :doc:`/data`.
+        per_sequence : bool
+            Whether to give a Series with a value for each sequence, and not their sum.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        See Also
+        --------
+        fit_mle, compute_log_likelihood
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> round(model.loglik([0.1, 1.4, 2.8]), 3)
+        -5.118
         """
         likelihood, params = scorer_of(self, data, known_states, covariates)
         values = likelihood.per_sequence(params)
@@ -295,7 +346,19 @@ class Model:
         return split, *simulation.draw(structure, params, ends, table, rng)
 
     def to_dict(self) -> dict[str, Any]:
-        """The model as JSON values."""
+        """The model as JSON values.
+
+        See Also
+        --------
+        from_dict, save
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+        >>> model.from_dict(model.to_dict()) == model
+        True
+        """
         return {
             "model": saved_name(type(self), type(self).__name__),
             "arguments": {name: _plain(value) for name, value in self._arguments.items()},
@@ -304,7 +367,24 @@ class Model:
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> Any:
-        """The inverse of `to_dict`."""
+        """The inverse of `to_dict`.
+
+        Parameters
+        ----------
+        saved : dict
+            What `to_dict` returned.
+
+        See Also
+        --------
+        to_dict, load
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+        >>> bh.SemiMarkovChain.from_dict(model.to_dict()).states
+        ('up', 'down')
+        """
         arguments = dict(saved["arguments"])
         arguments["formulas"] = {k: Design.from_dict(v) for k, v in arguments["formulas"]}
         if any(isinstance(each, list) for each in arguments["fixed"]):

@@ -53,6 +53,20 @@ def compare_estimates(
         are those of ``mle.summary()``; `mean`, `sd`, `lower`, `upper`, `r_hat` and `ess_bulk`
         describe the draws; `z` is (mean - mle) / sd, and NaN for an estimate at infinity.
         Angles are summarised on the circle.
+
+    See Also
+    --------
+    plot_estimates, MLEFit.summary
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> model = bh.HMM(2, emission=bh.emission.Poisson())
+    >>> mle = bh.fit_mle(model, counts, random_seed=1)
+    >>> idata = bh.fit_posterior(model, counts, random_seed=1, quiet=True)
+    >>> bh.compare_estimates(mle, idata).loc["emission_mu[1]", ["mle", "mean"]].map(round).tolist()
+    [26, 26]
     """
     if not (isinstance(mle, MLEFit) and is_posterior(idata)):
         raise TypeError(

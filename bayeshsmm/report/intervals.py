@@ -68,6 +68,10 @@ def interval(
         `estimate` (the value at the MLE, or the posterior mean), `lower` and `upper`, labelled as
         the function's result is. The delta method gives NaN limits for what is not identified.
 
+    See Also
+    --------
+    MLEFit.summary, MLEFit.bootstrap
+
     Examples
     --------
     >>> import bayeshsmm as bh

@@ -51,6 +51,18 @@ def forecast(
     -------
     Dataset
         As a model's `forecast` returns it.
+
+    See Also
+    --------
+    plot_forecast, HSMM.forecast
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> bh.forecast(fit, horizon=3)["observation_mean"].round(1).to_numpy()
+    array([16.2, 16.7, 17.2])
     """
     result = as_result(result, model)
     if horizon is None:

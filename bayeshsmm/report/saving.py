@@ -34,10 +34,22 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     The file is complete or absent: one that is already there is replaced only at the end. A fit
     is saved with its data. ArviZ opens a saved posterior without this package.
 
+    Parameters
+    ----------
+    result
+        A model, a fit or a posterior.
+    path : path
+
+    See Also
+    --------
+    load, HSMM.to_dict
+
     Examples
     --------
-    >>> bh.save(fit, "fit.nc")  # doctest: +SKIP
-    >>> bh.load("fit.nc").summary()  # doctest: +SKIP
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> bh.save(fit, "earthquakes.nc")
     """
     kind, tree = _as_tree(result)
     tree.attrs |= {
@@ -55,6 +67,21 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     No code in the file is run. A family of your own must be defined before a model that uses it
     is loaded. A file that is damaged, foreign or of a newer format raises ValueError.
+
+    Parameters
+    ----------
+    path : path
+
+    See Also
+    --------
+    save
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> bh.save(bh.MarkovChain(["dry", "wet"]), "chain.nc")
+    >>> bh.load("chain.nc").states
+    ('dry', 'wet')
     """
     path = Path(path).expanduser()
     _check_bytes(path)

@@ -62,6 +62,18 @@ def check_spells(
         By `spell` and `length`, the number of spells at least that long: `observed`, `expected`,
         `lower` and `upper`. By `spell` and `statistic` (count, mean, sd, longest), `p_value`: the
         share of replicates above the data, with ties counted as half. Near 0 or 1 is a misfit.
+
+    See Also
+    --------
+    plot_spells, spells, sample_posterior_predictive
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> bh.check_spells(fit, draws=20, random_seed=1)["p_value"].dims
+    ('spell', 'statistic')
     """
     result = as_result(result, model)
     tails, draws = equal_tails(prob), whole_number("draws", draws, 1)

@@ -165,9 +165,12 @@ def real(name):
     return bh.HMM(2, emission=emission.Categorical()), data
 
 
-@pytest.mark.parametrize("name", [*bh.datasets.NAMES, *SIMULATED])
+REAL = ["seattle_weather", "earthquakes", "us_gnp", "lambda_phage", "human_chr16_Z69719"]
+
+
+@pytest.mark.parametrize("name", [*REAL, *SIMULATED])
 def test_default_fits_are_sound(name):
-    model, data = real(name) if name in bh.datasets.NAMES else SIMULATED[name]
+    model, data = real(name) if name in REAL else SIMULATED[name]
     if name in SIMULATED:
         model, data = without_values(model), simulated(model, data, seed=1)
     start = time.process_time()

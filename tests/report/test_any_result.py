@@ -161,6 +161,9 @@ def test_the_fit_of_a_pymc_model_is_that_of_the_same_model(results):
         lambda fit: bh.interval(fit, lambda m: m.mean_sojourn(), method="delta").to_dataarray(),
     ):
         assert_allclose(call(own), call(ours), rtol=2e-3)
+    smoothed = np.vstack(list(ours.model.smooth(DATA).values()))
+    assert_allclose(bh.recover_states(ours)["states"]["probability"], smoothed, atol=1e-12)
+    assert_allclose(bh.recover_states(own)["states"]["probability"], smoothed, atol=1e-3)
     assert bh.plot_states(own, idata, figure=Figure()).axes
     assert len(bh.plot_profiles(own, idata, var_names=["sojourn_mu"], figure=Figure()).axes) == 2
 
@@ -180,7 +183,8 @@ def test_emissions_by_time_step_leave_the_chain(results):
         idata = results["own"][0].copy()
         found = bh.interval(idata, lambda m: m.mean_sojourn()).estimate
         assert_allclose(found, 1 + idata["posterior"]["stay"].mean(("chain", "draw")))
-        assert bh.recover_states(idata, 4)["states"]["probability"].shape == (80, 2)
+        probability = bh.recover_states(idata, 4)["states"]["probability"].to_pandas()
+        assert probability.shape == (80, 2) and probability.index.equals(DATA["west"].index)
     with pytest.raises(ValueError, match="no parameters by time step"):
         bh.forecast(idata, horizon=2, model=model)
 

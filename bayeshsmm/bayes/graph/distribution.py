@@ -98,6 +98,7 @@ class HiddenSemiMarkov(Distribution):
 
     Parameters
     ----------
+    name : str
     transition : tensor, shape (S, S)
         The embedded matrix, with a zero diagonal. A row of zeros is an absorbing state.
     sojourn : family, dict of families, table or distribution, optional
@@ -122,6 +123,14 @@ class HiddenSemiMarkov(Distribution):
     known_states : sequence, optional
         The position of the state at each step; NaN, None or -1 where it is not known. It enters
         the density, and not the draws.
+    observed : array, Series, DataFrame, or list or dict of them, optional
+        Results by time take its dates and keys.
+    *args, **kwargs
+        As for any PyMC distribution, such as `dims` and `shape`.
+
+    See Also
+    --------
+    build_model, recover_states, compute_log_likelihood
 
     Examples
     --------

@@ -7,12 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayeshsmm import engine
-from bayeshsmm.basics import Array, Labels, Params
+from bayeshsmm.basics import Array, Labels, Params, one_draw
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import OBSERVED, data_groups, time_labels
+from bayeshsmm.bayes.results.observations import OBSERVED, data_groups, draw_groups, time_labels
+from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import (
     bind_observed,
@@ -21,7 +23,7 @@ from bayeshsmm.models.binding import (
 )
 from bayeshsmm.models.integration import integrated
 from bayeshsmm.models.likelihood import Likelihood
-from bayeshsmm.models.model import read_data, structure_of
+from bayeshsmm.models.model import read_data, structure_of, values_of
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,16 @@ def _of_library(idata: xr.DataTree, name: str) -> Fitted:
     )
 
 
+def as_one_draw(fit: MLEFit) -> tuple[xr.DataTree, Any]:
+    """A fit as a posterior, and its PyMC model if it has one."""
+    if not isinstance(fit.model, Model):
+        draws = fit.estimates.expand_dims(chain=[0], draw=[0])
+        return xr.DataTree.from_dict({"posterior": draws}), fit.model
+    structure = structure_of(fit.model)
+    groups = draw_groups(fit.model, one_draw(values_of(fit.model)), 1, [0] * len(structure.states))
+    return xr.DataTree.from_dict(groups | data_groups(structure, fit.sample)), None
+
+
 def for_data(
     idata: xr.DataTree,
     model: Any,
@@ -160,6 +172,9 @@ def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
                 if labels is not None
                 else found
             )
+    given = getattr(variable.tag, "arguments", {}).get("observed")
+    if labels is None and isinstance(given, pd.Series | pd.DataFrame):
+        labels = given.index
     draws = draws_for(idata, [each.name for each in model.free_RVs])
     first = {name: values[0] for name, values in draws.items()}
     likelihood = GraphLikelihood(model, variable, first)

@@ -59,7 +59,30 @@ def sample_of(idata: xr.DataTree) -> DataSample:
 
 
 def priors_of(idata: xr.DataTree) -> pd.Series:
-    """The prior that `fit_posterior` used for each parameter, in words."""
+    """The prior that `fit_posterior` used for each parameter, in words.
+
+    Parameters
+    ----------
+    idata : DataTree
+        What `fit_posterior` or `sample_prior_predictive` returned.
+
+    Returns
+    -------
+    Series
+        By parameter.
+
+    See Also
+    --------
+    fit_posterior, sample_prior_predictive
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> prior = bh.sample_prior_predictive(bh.HMM(2, emission=bh.emission.Poisson()), counts)
+    >>> bh.priors_of(prior)["emission_mu"]
+    'Exponential(scale=41)'
+    """
     of_prior = getattr(idata, "children", {}).get("prior", xr.Dataset()).attrs.get(PRIORS)
     return pd.Series(json.loads(of_prior or _attribute(idata, PRIORS)), name="prior", dtype=str)
 

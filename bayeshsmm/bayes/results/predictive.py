@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from bayeshsmm.basics import Array, Params, Seed, whole_number
-from bayeshsmm.bayes.results.fitted import Fitted, for_data
+from bayeshsmm.bayes.results.fitted import Fitted, as_one_draw, for_data
 from bayeshsmm.bayes.results.observations import as_numbers, data_groups, observations
 from bayeshsmm.bayes.results.posterior import STATES, evenly, has_model, saveable
+from bayeshsmm.mle import MLEFit
 from bayeshsmm.models.binding import DataSample, check_draws
 from bayeshsmm.models.forecasting.residuals import one_step_replicate, steps_of
 from bayeshsmm.models.integration import Integrated, sequences_by_level
@@ -90,6 +91,18 @@ def compute_log_likelihood(
         Its `HiddenSemiMarkov` variable, if it has several.
     data, known_states, covariates : optional
         New data. The result is then a new tree, and `idata` is left as it is.
+
+    See Also
+    --------
+    select, HSMM.loglik
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> idata = bh.fit_posterior(bh.HMM(2, emission=bh.emission.Poisson()), counts, quiet=True)
+    >>> bh.compute_log_likelihood(idata)["log_likelihood"]["y"].shape
+    (4, 1000, 107)
     """
     if unit not in _UNITS:
         raise ValueError(f"unit must be one of {', '.join(map(repr, _UNITS))}, not {unit!r}.")
@@ -152,6 +165,18 @@ def sample_posterior_predictive(
     random_seed : int or Generator, optional
     model, var_name, data, known_states, covariates : optional
         As for `compute_log_likelihood`.
+
+    See Also
+    --------
+    check_spells, sample_prior_predictive, forecast
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> idata = bh.fit_posterior(bh.HMM(2, emission=bh.emission.Poisson()), counts, quiet=True)
+    >>> bh.sample_posterior_predictive(idata, draws=100)["posterior_predictive"]["y"].shape
+    (4, 25, 107)
     """
     if unit not in ("sequence", "one_step"):
         raise ValueError(f'unit must be "sequence" or "one_step", not {unit!r}.')
@@ -229,7 +254,7 @@ def replicated_data(
 
 
 def recover_states(
-    idata: xr.DataTree,
+    idata: xr.DataTree | MLEFit,
     draws: int | None = None,
     *,
     paths: int = 0,
@@ -249,7 +274,7 @@ def recover_states(
     Parameters
     ----------
     idata
-        A posterior.
+        A posterior. A fit counts as one draw, and gives a new tree.
     draws : int, optional
         How many of its draws to average over. By default all.
     paths : int
@@ -257,7 +282,21 @@ def recover_states(
     random_seed : int or Generator, optional
     model, var_name, data, known_states, covariates : optional
         As for `compute_log_likelihood`.
+
+    See Also
+    --------
+    plot_states, HSMM.smooth
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> idata = bh.fit_posterior(bh.HMM(2, emission=bh.emission.Poisson()), counts, quiet=True)
+    >>> bh.recover_states(idata, draws=100)["states"]["probability"].shape
+    (107, 2)
     """
+    if isinstance(idata, MLEFit):
+        idata, model = as_one_draw(idata)
     idata, fitted = for_data(idata, model, var_name, data, known_states, covariates)
     fitted, rng = fitted.stepwise(), np.random.default_rng(random_seed)
     likelihood, states, steps = fitted.scorer, saveable(fitted.states), len(fitted.seen)

@@ -41,7 +41,36 @@ class _Directions(Emission):
 
 
 class VonMises(_Directions):
-    """Angles in radians, with mean direction `mu` and concentration `kappa`."""
+    r"""Angles, such as turns or wind directions.
+
+    .. math:: f(y) = \frac{e^{\kappa \cos(y - \mu)}}{2 \pi I_0(\kappa)}
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean direction.
+    kappa : array, optional
+        The concentration.
+
+    See Also
+    --------
+    WrappedCauchy, Independent
+
+    Notes
+    -----
+    Support: angles in radians, from -2π to 2π. Mean: the direction mu.
+
+    Default prior: `mu` is uniform on the circle; `kappa` is LogNormal(1, 1.5). See
+    :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.VonMises(mu=[0, 3.14], kappa=4)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.1, -0.2, 3.0, -3.1])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {
         "mu": Angle(role="mean", unit=_angular_noise),
@@ -84,7 +113,35 @@ class VonMises(_Directions):
 
 
 class WrappedCauchy(_Directions):
-    """Angles in radians, with mean direction `mu` and mean cosine `rho` about it."""
+    r"""Angles with a sharper peak and heavier tails than `VonMises`.
+
+    .. math:: f(y) = \frac{1 - \rho^2}{2 \pi (1 + \rho^2 - 2 \rho \cos(y - \mu))}
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean direction.
+    rho : array, optional
+        The mean cosine about it.
+
+    See Also
+    --------
+    VonMises, Independent
+
+    Notes
+    -----
+    Support: angles in radians, from -2π to 2π. Mean: the direction mu.
+
+    Default prior: `mu` is uniform on the circle, and `rho` between 0 and 1. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.WrappedCauchy(mu=[0, 3.14], rho=0.7)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.1, -0.2, 3.0, -3.1])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {
         "mu": Angle(role="mean", unit=_width),

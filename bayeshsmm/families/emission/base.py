@@ -18,7 +18,26 @@ def along(value: Array, states: Array, rows: Array) -> Array:
 
 
 class Emission(Family):
-    """The base of emission families. A subclass writes `log_density` and, to simulate, `draw`."""
+    """The base of emission families.
+
+    A subclass declares its `parameters`, and writes `log_density` and, to simulate, `draw`. See
+    :doc:`/families`.
+
+    See Also
+    --------
+    Normal, bayeshsmm.families.Positive
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> import numpy as np
+    >>> class Laplace(bh.families.Emission):
+    ...     parameters = {"mu": bh.families.Real(role="mean")}
+    ...     def log_density(self, xp, x, mu):
+    ...         return -xp.abs(x - mu) - np.log(2)
+    >>> round(bh.HMM(emission=Laplace([0]), transition=[[1]]).loglik([1.0]), 3)
+    -1.693
+    """
 
     component = "emission"
     #: Whether values repeat, so that the density is worth tabulating.

@@ -82,9 +82,35 @@ class _Compound(Wrapper, Emission):
 
 
 class ZeroInflated(_Compound):
-    """Exactly 0 with probability `zero`, and otherwise a draw from `family`.
+    r"""Exactly 0 with some probability, and otherwise a draw from another family.
 
-    Counts may also be 0 by their own law. A `zero` given as exactly 0 or 1 stays so.
+    .. math:: f(y) = \text{zero} \cdot 1_{y = 0} + (1 - \text{zero}) \, g(y)
+
+    Parameters
+    ----------
+    family : family
+        The law g. Its parameters keep their names.
+    zero : array, optional
+        The chance of an extra 0. A value given as exactly 0 or 1 stays so.
+
+    See Also
+    --------
+    Mixture, Gamma, Poisson
+
+    Notes
+    -----
+    Support: 0 and that of `family`, whose counts may be 0 too. Mean: (1 - zero) times the family's.
+
+    Default prior: `zero` is uniform, and the family's parameters have their own. See
+    :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.ZeroInflated(bh.emission.Gamma([1, 10], 2), zero=[0.5, 0.01])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0, 0.4, 9, 12])[0].tolist()
+    [0, 0, 1, 1]
     """
 
     parameters = {"zero": Probability(ends_stay=True, prior=beliefs.UNIFORM)}
@@ -170,10 +196,38 @@ class ZeroInflated(_Compound):
 
 
 class Mixture(_Compound):
-    """In each state, one of several laws of `family`, chosen afresh at each step with `weights`.
+    r"""In each state, one of several laws of a family, chosen afresh at each step.
 
-    The family's parameters keep their names and gain an axis ``component``, after the state's.
-    `components` is their number or their names: by default as the values imply, or 2.
+    .. math:: f(y) = \sum_c \text{weights}_c \, g_c(y)
+
+    Parameters
+    ----------
+    family : family
+        The laws g. Its parameters keep their names and gain an axis ``component``, after the
+        state's.
+    weights : array, optional
+        By state and component.
+    components : int or list, optional
+        Their number or their names: by default as the values imply, or 2.
+
+    See Also
+    --------
+    ZeroInflated, Normal
+
+    Notes
+    -----
+    Support: that of `family`. Mean: the weighted mean of the components'.
+
+    Default prior: `weights` are Dirichlet, and the family's parameters have their own. See
+    :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Mixture(bh.emission.Normal([[-5, 5], [0, 1]], 1), weights=[0.5, 0.5])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([-5, 5, 0, 1])[0].tolist()
+    [0, 0, 1, 1]
     """
 
     parameters = {"weights": Simplex((COMPONENT,))}

@@ -28,7 +28,36 @@ def _over_shape(law: Mapping[str, Array]) -> Array:
 
 
 class Normal(Emission):
-    """Mean `mu` and standard deviation `sigma`."""
+    r"""Normal observations.
+
+    .. math:: f(y) = \frac{1}{\sigma \sqrt{2 \pi}} \exp\left(-\frac{(y - \mu)^2}{2 \sigma^2}\right)
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean.
+    sigma : array, optional
+        The standard deviation.
+
+    See Also
+    --------
+    StudentT, MvNormal, Mixture
+
+    Notes
+    -----
+    Support: real numbers. Mean: mu.
+
+    Default prior: `mu` is normal around the mean of the data and wider than they are; `sigma` is
+    inverse gamma (1.5), scaled to the changes between successive values. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Normal(mu=[0, 3], sigma=1)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.1, -0.4, 2.8, 3.3])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {"mu": Real(role="mean", prior=beliefs.typical), "sigma": _NOISE}
     exact_estimate = True
@@ -58,7 +87,39 @@ class Normal(Emission):
 
 
 class StudentT(Emission):
-    """`nu` degrees of freedom, centre `mu` and scale `sigma`."""
+    r"""Observations with heavy tails, for data with outliers.
+
+    .. math:: f(y) \propto \left(1 + \frac{(y - \mu)^2}{\nu \sigma^2}\right)^{-(\nu + 1) / 2}
+
+    Parameters
+    ----------
+    nu : array, optional
+        The degrees of freedom. At infinity the law is normal.
+    mu : array, optional
+        The centre.
+    sigma : array, optional
+        The scale.
+
+    See Also
+    --------
+    Normal
+
+    Notes
+    -----
+    Support: real numbers. Mean: mu, if nu > 1.
+
+    Default prior: `nu` is LogNormal(log 10, 1); `mu` is normal around the mean of the data and
+    wider than they are; `sigma` is inverse gamma (1.5), scaled to the changes between successive
+    values. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.StudentT(nu=3, mu=[0, 3], sigma=1)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.1, 40, -0.4, 2.8, 3.3])[0].tolist()
+    [0, 0, 0, 1, 1]
+    """
 
     parameters = {
         "nu": Positive(at_infinity="Normal", prior=beliefs.Belief(np.log(10), 1.0)),
@@ -110,7 +171,36 @@ class _Sizes(Emission):
 
 
 class Gamma(_Sizes):
-    """Positive values with mean `mu` and standard deviation `sigma`."""
+    r"""Positive values, such as the lengths of steps.
+
+    .. math:: f(y) \propto y^{\mu^2 / \sigma^2 - 1} e^{-y \mu / \sigma^2}
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean.
+    sigma : array, optional
+        The standard deviation.
+
+    See Also
+    --------
+    LogNormal, Weibull, ZeroInflated
+
+    Notes
+    -----
+    Support: values above 0. Mean: mu.
+
+    Default prior: `mu` is exponential, with the largest value in the data as its mean; `sigma` is
+    inverse gamma (1.5), scaled to the changes between successive values. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Gamma(mu=[1, 10], sigma=[1, 4])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.5, 1.2, 9, 14])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {
         "mu": Positive(role="mean", unit=_relative_noise, prior=beliefs.positive_mean),
@@ -149,7 +239,36 @@ class Gamma(_Sizes):
 
 
 class LogNormal(_Sizes):
-    """Positive values whose log is normal, with mean `mu` and standard deviation `sigma`."""
+    r"""Positive values whose log is normal.
+
+    .. math:: f(y) = \frac{1}{y \sigma \sqrt{2 \pi}}
+        \exp\left(-\frac{(\log y - \mu)^2}{2 \sigma^2}\right)
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean of the log.
+    sigma : array, optional
+        The standard deviation of the log.
+
+    See Also
+    --------
+    Gamma, Weibull
+
+    Notes
+    -----
+    Support: values above 0. Mean: exp(mu + sigma² / 2).
+
+    Default prior: that of `Normal`, for the logs of the data. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.LogNormal(mu=[0, 2], sigma=0.5)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.5, 1.2, 9, 14])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = Normal.parameters
     exact_estimate = True
@@ -180,7 +299,36 @@ class LogNormal(_Sizes):
 
 
 class Weibull(_Sizes):
-    """Positive values with P(Y > y) = exp(-(y / beta)^alpha): shape `alpha` and scale `beta`."""
+    r"""Positive values with a Weibull law.
+
+    .. math:: P(Y > y) = \exp(-(y / \beta)^\alpha)
+
+    Parameters
+    ----------
+    alpha : array, optional
+        The shape.
+    beta : array, optional
+        The scale.
+
+    See Also
+    --------
+    Gamma, LogNormal
+
+    Notes
+    -----
+    Support: values above 0. Mean: beta Γ(1 + 1 / alpha).
+
+    Default prior: `alpha` is LogNormal(0.5, 1); `beta` is exponential, with the largest value in
+    the data as its mean. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Weibull(alpha=2, beta=[1, 10])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.5, 1.2, 9, 14])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {
         "alpha": Positive(role="scale", prior=beliefs.Belief(0.5, 1.0)),
@@ -219,7 +367,35 @@ class Weibull(_Sizes):
 
 
 class Beta(Emission):
-    """Shares between 0 and 1, with mean `mu` and variance mu (1 - mu) / (nu + 1)."""
+    r"""Shares.
+
+    .. math:: f(y) \propto y^{\mu \nu - 1} (1 - y)^{(1 - \mu) \nu - 1}
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean.
+    nu : array, optional
+        The precision: the variance is mu (1 - mu) / (nu + 1).
+
+    See Also
+    --------
+    Binomial, ZeroInflated
+
+    Notes
+    -----
+    Support: values strictly between 0 and 1. Mean: mu.
+
+    Default prior: `mu` is uniform; `nu` is LogNormal(2.5, 1.5). See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Beta(mu=[0.2, 0.8], nu=10)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0.1, 0.3, 0.7, 0.9])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {
         "mu": Probability(zero=False, one=False, role="mean", prior=beliefs.UNIFORM),

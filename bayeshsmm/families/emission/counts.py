@@ -19,7 +19,33 @@ __all__ = ["Bernoulli", "Binomial", "NegativeBinomial", "Poisson"]
 
 
 class Bernoulli(Emission):
-    """1 (or True) with probability `p`, else 0. A `p` given as exactly 0 or 1 stays so."""
+    """Yes or no.
+
+    .. math:: P(Y = 1) = p
+
+    Parameters
+    ----------
+    p : array, optional
+        The chance of 1 or True. A value given as exactly 0 or 1 stays so.
+
+    See Also
+    --------
+    Binomial, Categorical
+
+    Notes
+    -----
+    Support: 0 and 1, or booleans. Mean: p.
+
+    Default prior: uniform. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Bernoulli(p=[0.1, 0.9])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0, 0, 1, 1])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {"p": Probability(ends_stay=True, role="mean", prior=beliefs.UNIFORM)}
     discrete = exact_estimate = True
@@ -59,7 +85,35 @@ class _Counts(Emission):
 
 
 class Binomial(_Counts):
-    """Successes in `n` trials, each with probability `p`. `n` is a number or a covariate's name."""
+    r"""Successes in a number of trials.
+
+    .. math:: P(Y = y) = \binom{n}{y} p^y (1 - p)^{n - y}
+
+    Parameters
+    ----------
+    p : array, optional
+        The chance of a success. A value given as exactly 0 or 1 stays so.
+    n : int or str
+        The number of trials, or the name of a covariate that holds it.
+
+    See Also
+    --------
+    Bernoulli, Poisson
+
+    Notes
+    -----
+    Support: whole numbers from 0 to n. Mean: n p.
+
+    Default prior: uniform. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Binomial(p=[0.1, 0.6], n=10)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0, 2, 7, 5])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = Bernoulli.parameters
     options = {"n": None}
@@ -125,7 +179,34 @@ class Binomial(_Counts):
 
 
 class Poisson(_Counts):
-    """Counts with mean `mu`."""
+    r"""Counts whose variance is their mean.
+
+    .. math:: P(Y = y) = e^{-\mu} \mu^y / y!
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean.
+
+    See Also
+    --------
+    NegativeBinomial, ZeroInflated
+
+    Notes
+    -----
+    Support: whole numbers from 0 on. Mean: mu.
+
+    Default prior: `mu` is exponential, with the largest value in the data as its mean. See
+    :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Poisson(mu=[1, 8])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0, 2, 9, 7])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = {"mu": Positive(zero=True, role="mean", prior=beliefs.positive_mean)}
     exact_estimate = True
@@ -147,7 +228,37 @@ class Poisson(_Counts):
 
 
 class NegativeBinomial(_Counts):
-    """Counts with mean `mu` and variance mu + mu² / alpha."""
+    r"""Counts that vary more than Poisson ones.
+
+    .. math:: P(Y = y) = \binom{y + \alpha - 1}{y}
+        \frac{\alpha^\alpha \mu^y}{(\alpha + \mu)^{\alpha + y}}
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean.
+    alpha : array, optional
+        The shape: the variance is mu + mu² / alpha. At infinity the law is Poisson.
+
+    See Also
+    --------
+    Poisson, ZeroInflated
+
+    Notes
+    -----
+    Support: whole numbers from 0 on. Mean: mu.
+
+    Default prior: `mu` is exponential, with the largest value in the data as its mean; `alpha` is
+    LogNormal(1, 1.5). See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.NegativeBinomial(mu=[1, 8], alpha=3)
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([0, 2, 19, 7])[0].tolist()
+    [0, 0, 1, 1]
+    """
 
     parameters = Poisson.parameters | {
         "alpha": Positive(at_infinity="Poisson", prior=beliefs.DISPERSION)

@@ -19,9 +19,35 @@ MOST_PROBABILITIES = 4**9
 
 
 class Categorical(Emission):
-    """Symbol a with probability `probs[state, a]`.
+    r"""Symbols, independent given the states.
 
-    `symbols` default to 0, 1, ... if `probs` is given, and otherwise to those in the data.
+    .. math:: P(Y = a \mid Z = i) = \text{probs}_{i, a}
+
+    Parameters
+    ----------
+    probs : array, optional
+        By state and symbol. A zero that is given stays zero.
+    symbols : sequence, optional
+        By default 0, 1, ... if `probs` is given, and otherwise those in the data.
+
+    See Also
+    --------
+    Markov, Bernoulli
+
+    Notes
+    -----
+    Support: the `symbols`. Mean: none; states are ordered by the mean position of the symbol.
+
+    Default prior: Dirichlet for each row: flat for up to 4 symbols, and then with weights that sum
+    to 4 but are at least 1/4. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.Categorical([[0.9, 0.1], [0.2, 0.8]], symbols="HT")
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi("HHTTT")[0].tolist()
+    [0, 0, 1, 1, 1]
     """
 
     parameters = {"probs": Simplex(("symbol",))}
@@ -102,10 +128,42 @@ class Categorical(Emission):
 
 
 class Markov(Categorical):
-    """Symbol a with probability `probs[state, context, a]`, given the last `order` symbols.
+    r"""Symbols that also depend on those before, as the bases of DNA do.
 
-    A context's index is its symbols read as a number, the oldest first. The first `order` symbols
-    of a sequence, and those after a gap, are conditioned on; in simulations they are uniform.
+    .. math:: P(Y_t = a \mid Z_t = i, \text{context } c) = \text{probs}_{i, c, a}
+
+    The first `order` symbols of a sequence, and those after a gap, are conditioned on. In
+    simulations they are uniform.
+
+    Parameters
+    ----------
+    probs : array, optional
+        By state, context and symbol. A context's index is its symbols read as a number, the oldest
+        first.
+    symbols : sequence, optional
+        By default 0, 1, ... if `probs` is given, and otherwise those in the data.
+    order : int
+        The number of symbols in a context.
+
+    See Also
+    --------
+    Categorical
+
+    Notes
+    -----
+    Support: the `symbols`. Mean: none; states are ordered by the mean position of the symbol.
+
+    Default prior: Dirichlet for each row: flat for up to 4 symbols, and then with weights that sum
+    to 4 but are at least 1/4. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> repeats, alternates = [[0.9, 0.1], [0.1, 0.9]], [[0.1, 0.9], [0.9, 0.1]]
+    >>> law = bh.emission.Markov([repeats, alternates], symbols="AB")
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi("AAAABABA")[0].tolist()
+    [0, 0, 0, 0, 1, 1, 1, 1]
     """
 
     parameters = {"probs": Simplex(("context", "symbol"))}

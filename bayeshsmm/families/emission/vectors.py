@@ -23,9 +23,37 @@ def _standard_deviations(law: Mapping[str, Array]) -> Array:
 
 
 class MvNormal(Emission):
-    """Rows with mean `mu[state]` and covariance `cov[state]`. Missing channels are summed out.
+    r"""Rows of correlated normal values. Missing channels are summed out.
 
-    `channels` are the names of the columns. Once a fit has found them, they are picked by name.
+    .. math:: f(y) \propto \exp(-(y - \mu)^\top \Sigma^{-1} (y - \mu) / 2)
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean, by state and channel.
+    cov : array, optional
+        The covariance matrix Σ of each state.
+    channels : sequence, optional
+        The names of the columns. Once a fit has found them, they are picked by name.
+
+    See Also
+    --------
+    Normal, Independent
+
+    Notes
+    -----
+    Support: rows of real numbers. Mean: mu.
+
+    Default prior: `mu` is normal around the mean of the data and wider than they are; the Cholesky
+    factor of `cov` is inverse gamma on the diagonal and normal below it. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> law = bh.emission.MvNormal(mu=[[0, 0], [3, 3]], cov=[[1, 0.5], [0.5, 1]])
+    >>> model = bh.HMM(emission=law, transition=[[0.8, 0.2], [0.2, 0.8]])
+    >>> model.viterbi([[0.1, 0.3], [2.9, None], [3.2, 2.6]])[0].tolist()
+    [0, 1, 1]
     """
 
     parameters = {
@@ -167,13 +195,31 @@ class MvNormal(Emission):
 
 
 class Independent(Emission):
-    """Several columns, independent given the state, each with its own family.
+    r"""Several columns, independent given the state, each with its own family.
+
+    .. math:: f(y) = \prod_c f_c(y_c)
+
+    Parameters
+    ----------
+    **families : family
+        By the name of a column. Its parameters are called ``emission_<column>_<parameter>``.
+
+    See Also
+    --------
+    MvNormal
+
+    Notes
+    -----
+    Support: that of each column's family. Mean: each column's own.
+
+    Default prior: those of the families. See :doc:`/sampling`.
 
     Examples
     --------
     >>> import bayeshsmm as bh
-    >>> bh.emission.Independent(step=bh.emission.Gamma(), angle=bh.emission.VonMises())
-    Independent(step=Gamma(), angle=VonMises())
+    >>> law = bh.emission.Independent(step=bh.emission.Gamma(), angle=bh.emission.VonMises())
+    >>> bh.HMM(2, emission=law).unset[:3]
+    ('transition', 'emission_step_mu', 'emission_step_sigma')
     """
 
     vector = True

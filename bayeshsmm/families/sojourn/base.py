@@ -24,9 +24,31 @@ def one_over_typical(stay: Scales) -> Belief:
 
 
 class Sojourn(Family):
-    """The base of sojourn families: `log_density(xp, k, ...)` is log P(K = k) for k from 1 on.
+    """The base of sojourn families.
 
-    An unbounded law must have one mode and a finite mean.
+    A subclass declares its `parameters` and writes `log_density(xp, k, ...)`, which is log P(K = k)
+    for k from 1 on. An unbounded law must have one mode and a finite mean.
+
+    Parameters
+    ----------
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    Nonparametric, bayeshsmm.families.Positive
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> class OneOrTwo(bh.families.Sojourn):
+    ...     parameters = {"p": bh.families.Probability()}
+    ...     def log_density(self, xp, k, p):
+    ...         return xp.where(k > 2, -float("inf"), xp.log(xp.where(k < 2, p, 1 - p)))
+    >>> bh.SemiMarkovChain(2, sojourn=OneOrTwo(0.25)).mean_sojourn().round(3).to_numpy()
+    array([1.75, 1.75])
     """
 
     component = "sojourn"

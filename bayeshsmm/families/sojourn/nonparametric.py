@@ -15,10 +15,39 @@ from bayeshsmm.families.wrapper import Wrapper
 
 
 class Nonparametric(Sojourn):
-    """Any law on 1..`max_duration`, with P(K = k) at index k - 1 of `pmf`.
+    r"""Any law up to a longest stay.
 
-    For an observed chain `max_duration` defaults to the longest stay in the data. No data can show
-    that to be a limit, so the fit also sets `tail`, by which forecasts let a stay go on past it.
+    .. math:: P(K = k) = \text{pmf}_{k - 1}
+
+    Parameters
+    ----------
+    pmf : array, optional
+        The probabilities, along the last axis. A zero that is given stays zero.
+    max_duration : int, optional
+        The longest stay. For an observed chain, by default the longest in the data.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    tail : array, optional
+        Set by a fit that took `max_duration` from the data, which cannot show it to be a limit. By
+        it, forecasts let a stay go on.
+
+    See Also
+    --------
+    Smooth
+
+    Notes
+    -----
+    Support: 1 to `max_duration`. Mean: the sum of k P(K = k).
+
+    Default prior: the logits of the hazards are normal with sd 1.25 around a level, which is
+    Normal(-2, 1.5). See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.Nonparametric([0.2, 0.5, 0.3]))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.2, 0.5, 0.3, 0. ])
     """
 
     parameters = {"pmf": Simplex(("duration",))}

@@ -30,7 +30,37 @@ def _over_beta(xp: Namespace, law: Mapping[str, Array]) -> tuple[Numbers, Number
 
 
 class Geometric(Sojourn):
-    """P(K = k) = p (1 - p)^(k - 1), with mean 1 / p: the stays of a Markov chain."""
+    """Stays that are as likely to end at any age, as in a Markov chain.
+
+    .. math:: P(K = k) = p (1 - p)^{k - 1}
+
+    Parameters
+    ----------
+    p : array, optional
+        The chance of ending at each step.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    NegativeBinomial, DiscreteWeibull
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: 1 / p.
+
+    Default prior: the logit of `p` is about Normal(-c, c), where c is about a third of the log of
+    the longest sequence's length. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.Geometric(p=0.2))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.2  , 0.16 , 0.128, 0.102])
+    """
 
     parameters = {"p": Probability(zero=False, prior=one_over_typical)}
     exact_estimate = True
@@ -53,7 +83,37 @@ class Geometric(Sojourn):
 
 
 class Poisson(Sojourn):
-    """K - 1 is Poisson with mean `mu`, so a stay has mean `mu` + 1."""
+    r"""Regular stays: K - 1 is Poisson.
+
+    .. math:: P(K = k) = e^{-\mu} \mu^{k - 1} / (k - 1)!
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean of K - 1.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    NegativeBinomial
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: mu + 1.
+
+    Default prior: `mu` is LogNormal(c, c), where c is about a third of the log of the longest
+    sequence's length. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.Poisson(mu=2))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.135, 0.271, 0.271, 0.18 ])
+    """
 
     parameters = {"mu": Positive(zero=True, prior=beliefs.typical)}
     exact_estimate = True
@@ -72,9 +132,40 @@ class Poisson(Sojourn):
 
 
 class NegativeBinomial(Sojourn):
-    """K - 1 is negative binomial with mean `mu` and variance mu + mu² / alpha.
+    r"""Stays from regular to very variable: K - 1 is negative binomial.
 
-    `alpha` = 1 is the geometric law, and a large `alpha` the Poisson.
+    .. math:: P(K = n + 1) = \binom{n + \alpha - 1}{n}
+        \frac{\alpha^\alpha \mu^n}{(\alpha + \mu)^{\alpha + n}}
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean of K - 1.
+    alpha : array, optional
+        The shape: the variance is mu + mu² / alpha. At 1 the law is geometric, and at infinity
+        Poisson.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    Geometric, Poisson, Smooth
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: mu + 1.
+
+    Default prior: `mu` is LogNormal(c, c), where c is about a third of the log of the longest
+    sequence's length; `alpha` is LogNormal(0.5, 1.5). See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.NegativeBinomial(mu=2, alpha=3))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.216, 0.259, 0.207, 0.138])
     """
 
     parameters = Poisson.parameters | {
@@ -128,7 +219,39 @@ def _over_weibull_scale(law: Mapping[str, Array]) -> Array:
 
 
 class DiscreteWeibull(_Continuous):
-    """P(K > k) = q^(k^beta). The hazard rises with age if `beta` > 1."""
+    r"""Stays whose hazard rises or falls steadily with age.
+
+    .. math:: P(K > k) = q^{k^\beta}
+
+    Parameters
+    ----------
+    q : array, optional
+        The chance of outlasting the first step.
+    beta : array, optional
+        The shape. Above 1 the hazard rises, and at 1 the law is geometric.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    Geometric, Gamma
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: the sum of P(K > k) over k from 0.
+
+    Default prior: `beta` is LogNormal(0.3, 0.5), and logit(`q`) / `beta` is Normal(c, c), where c
+    is about a third of the log of the longest sequence's length. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.DiscreteWeibull(q=0.9, beta=2))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.1  , 0.244, 0.269, 0.202])
+    """
 
     parameters = {
         "q": Probability(zero=False, one=False, prior=_by_weibull_scale),
@@ -156,7 +279,37 @@ class DiscreteWeibull(_Continuous):
 
 
 class Logarithmic(Sojourn):
-    """P(K = k) = -p^k / (k log(1 - p)): many short stays and a few very long ones."""
+    r"""Many short stays and a few very long ones.
+
+    .. math:: P(K = k) = \frac{-p^k}{k \log(1 - p)}
+
+    Parameters
+    ----------
+    p : array, optional
+        Between 0 and 1; the tail falls like its powers.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    NegativeBinomial, LogNormal
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: -p / ((1 - p) log(1 - p)).
+
+    Default prior: the logit of `p` is Normal(c + 1, c), where c is about a third of the log of the
+    longest sequence's length. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.Logarithmic(p=0.9))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.391, 0.176, 0.106, 0.071])
+    """
 
     parameters = {"p": Probability(zero=False, one=False, prior=_past_typical)}
     exact_estimate = True
@@ -173,7 +326,36 @@ class Logarithmic(Sojourn):
 
 
 class Uniform(Sojourn):
-    """Uniform on 1..`upper`. That whole number has a posterior, but no standard error."""
+    r"""Stays of any length up to a bound, all equally likely.
+
+    .. math:: P(K = k) = 1 / \text{upper}
+
+    Parameters
+    ----------
+    upper : array, optional
+        The longest stay. That whole number has a posterior, but no standard error.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    Nonparametric
+
+    Notes
+    -----
+    Support: 1 to `upper`. Mean: (upper + 1) / 2.
+
+    Default prior: geometric, with twice the largest estimate as its mean. See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.Uniform(upper=3))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.333, 0.333, 0.333, 0.   ])
+    """
 
     parameters = {"upper": Count()}
 
@@ -211,7 +393,39 @@ class _RoundedUp(_Continuous):
 
 
 class Gamma(_RoundedUp):
-    """A gamma variable with mean `mu` and standard deviation `sigma`, rounded up."""
+    r"""A gamma variable X, rounded up.
+
+    .. math:: P(K = k) = P(k - 1 < X \le k)
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean of X.
+    sigma : array, optional
+        Its standard deviation.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    LogNormal, NegativeBinomial
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: about mu + 1/2.
+
+    Default prior: `mu` is LogNormal(c, c), where c is about a third of the log of the longest
+    sequence's length; `sigma` / `mu` is LogNormal(-0.5, 0.75). See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.Gamma(mu=3, sigma=1))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.004, 0.149, 0.392, 0.301])
+    """
 
     parameters = {
         "mu": Positive(prior=beliefs.typical),
@@ -238,7 +452,39 @@ class Gamma(_RoundedUp):
 
 
 class LogNormal(_RoundedUp):
-    """A variable whose log is normal with mean `mu` and standard deviation `sigma`, rounded up."""
+    r"""A log-normal variable X, rounded up. Its tail is heavy.
+
+    .. math:: P(K \le k) = \Phi((\log k - \mu) / \sigma)
+
+    Parameters
+    ----------
+    mu : array, optional
+        The mean of log X.
+    sigma : array, optional
+        Its standard deviation.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    Gamma, Logarithmic
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: about exp(mu + sigma² / 2) + 1/2.
+
+    Default prior: `mu` is Normal(c, c), where c is about a third of the log of the longest
+    sequence's length; `sigma` is LogNormal(-0.5, 0.5). See :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(2, sojourn=bh.sojourn.LogNormal(mu=1, sigma=0.5))
+    >>> model.sojourn_pmf(4).sel(state=0).round(3).to_numpy()
+    array([0.023, 0.247, 0.308, 0.202])
+    """
 
     parameters = {"mu": Real(prior=beliefs.typical), "sigma": Positive(prior=Belief(-0.5, 0.5))}
 

@@ -20,12 +20,46 @@ _KNOTS = 24
 
 
 class Smooth(Sojourn):
-    """A law of any shape, with no cap: the logit of its hazard is a spline in the log of the age.
+    r"""A law of any shape, with no cap: the logit of its hazard is a spline in log age.
 
-    `level` is the spline's mean over the knots, and `shape` holds its other coefficients. Those are
-    shrunk towards a flat hazard, which is the geometric law, with an `sd` for the slope and one
-    for the curvature. A fit estimates both. It also places the `knots`, up to the 99th percentile
-    of the stays in a pilot fit. The hazard is constant beyond the last.
+    .. math:: \operatorname{logit} P(K = k \mid K \ge k) = \text{level} + f(\log k)
+
+    The spline is shrunk towards a flat hazard, which is the geometric law. The hazard is constant
+    beyond the last knot. A fit finds all the values.
+
+    Parameters
+    ----------
+    level : array, optional
+        The spline's mean over the knots.
+    shape : array, optional
+        Its other coefficients.
+    sd : array, optional
+        Their prior size: one for the slope and one for the curvature.
+    knots : array, optional
+        By default up to the 99th percentile of the stays in a pilot fit.
+    by : {"state", "transition", "next_state", "none"}
+        What has a law of its own.
+    min_duration : int
+        The shortest stay: `min_duration` - 1 steps are added to K.
+
+    See Also
+    --------
+    Nonparametric, NegativeBinomial
+
+    Notes
+    -----
+    Support: whole numbers from 1 on. Mean: the sum of P(K > k) over k from 0.
+
+    Default prior: `level` is normal, `shape` normal given `sd`, and `sd` half-normal. See
+    :doc:`/sampling`.
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> wet = bh.datasets.load("seattle_weather")["precipitation"] > 0
+    >>> fit = bh.fit_mle(bh.SemiMarkovChain(sojourn=bh.sojourn.Smooth()), wet)
+    >>> fit.model.sojourn_hazard(3).sel(state=False).round(2).to_numpy()
+    array([0.39, 0.29, 0.25])
     """
 
     parameters = {

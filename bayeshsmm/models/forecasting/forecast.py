@@ -289,8 +289,16 @@ def forecast(
 
     Parameters
     ----------
+    data
+        One sequence or many; see :doc:`/data`.
+    horizon : int
+        The number of steps ahead.
     prob : float
         The probability of the central interval of each observation.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
     future_covariates : DataFrame, optional
         For a model with formulas, a row for each step ahead. Many sequences share one table,
         or have a list, dict or groupby of them.
@@ -307,6 +315,17 @@ def forecast(
         - ``remaining_stay``, the law of the number of further steps (``duration``, from 0) in
           the present state, and ``remaining_stay_by_state``, jointly with that state;
         - ``stay_continues``, the probability that the present stay covers a step.
+
+    See Also
+    --------
+    track, bayeshsmm.forecast, plot_forecast
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+    >>> model.forecast([0.1, 1.4, 2.8], 3)["observation_mean"].round(3).to_numpy()
+    array([2.345, 1.589, 1.144])
     """
     return forecast_mixture(
         [model],

@@ -33,6 +33,28 @@ def residuals(
     Each is the normal quantile of P(Y_t <= y_t | the data before t), drawn uniformly within
     the step of that function for discrete data, and at most 8.2 in size. They have the data's
     index, a column for each of several columns, and NaN where nothing is observed.
+
+    Parameters
+    ----------
+    data
+        One sequence or many; see :doc:`/data`.
+    random_seed : int or Generator, optional
+        For discrete data.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+
+    See Also
+    --------
+    plot_residuals
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+    >>> model.residuals([0.1, 1.4, 2.8]).round(3).to_numpy()
+    array([-0.61 ,  0.323,  0.473])
     """
     model, sample = read_data(model, data, known_states, covariates)
     structure = structure_of(model)

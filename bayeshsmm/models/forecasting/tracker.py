@@ -78,6 +78,7 @@ class Tracker:
 
     @property
     def n_points(self) -> int:
+        """The number of time steps so far."""
         return 0 if self._filter is None else self._filter.points
 
     @property
@@ -104,6 +105,28 @@ class Tracker:
         """Take in the next observation, or several. Returns their rows of the model's `filter`.
 
         After an error the tracker is as it was.
+
+        Parameters
+        ----------
+        data
+            One observation or several. NaN lets a step pass.
+        known_states : optional
+            Shaped like the data, and missing where the state is not known.
+        covariates : DataFrame, optional
+            A row for each time step, for a model with formulas.
+
+        See Also
+        --------
+        Tracker.forecast
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.track([0.1]).update([1.4, 2.8]).round(2)
+        state     0     1
+        1      0.73  0.27
+        2      0.02  0.98
         """
         if known_states is not None and np.ndim(known_states) == 0:
             one = isinstance(known_states, Set) or known_states in self.model.states
@@ -140,7 +163,28 @@ class Tracker:
     def forecast(
         self, horizon: int, *, prob: float = 0.95, future_covariates: Any = None
     ) -> "xr.Dataset":
-        """The model's `forecast` from the data so far."""
+        """The model's `forecast` from the data so far.
+
+        Parameters
+        ----------
+        horizon : int
+            The number of steps ahead.
+        prob : float
+            The probability of the interval of each observation.
+        future_covariates : DataFrame, optional
+            A row for each step ahead, for a model with formulas.
+
+        See Also
+        --------
+        Tracker.update
+
+        Examples
+        --------
+        >>> import bayeshsmm as bh
+        >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+        >>> model.track([0.1, 1.4, 2.8]).forecast(2)["observation_mean"].round(3).to_numpy()
+        array([2.345, 1.589])
+        """
         now, structure = self._started(), structure_of(self.model)
         request = Request(structure, horizon, prob, future_covariates, None, [self._labels])
         rows = None if now.recent is None else pd.concat([now.recent, request.future], join="inner")

@@ -59,7 +59,25 @@ def age_tables(model: Model, max_duration: int | None) -> AgeTables:
 
 
 def age_transition(model: Model, max_duration: int | None = None) -> "xr.DataArray":
-    """The matrix of the chain (Z, U), by state, age, next_state and next_age."""
+    """The matrix of the chain (Z, U), by state, age, next_state and next_age.
+
+    Parameters
+    ----------
+    max_duration : int, optional
+        The number of ages; the last stands for all later ones. By default enough for all but 1e-14
+        of the time.
+
+    See Also
+    --------
+    age_stationary, HSMM.to_hmm
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.age_transition(3).sel(state="up", next_state="down", next_age=0).round(3).to_numpy()
+    array([0.018, 0.075, 0.301])
+    """
     _, ending, going_on = age_tables(model, max_duration)
     (size, count), states = going_on.shape, structure_of(model).states
     matrix = np.zeros((size, count, size, count))
@@ -71,7 +89,25 @@ def age_transition(model: Model, max_duration: int | None = None) -> "xr.DataArr
 
 
 def age_stationary(model: Model, max_duration: int | None = None) -> "xr.DataArray":
-    """P(K_i > u) / μ_ii, the stationary law of the chain (Z, U), by state and age."""
+    """P(K_i > u) / μ_ii, the stationary law of the chain (Z, U), by state and age.
+
+    Parameters
+    ----------
+    max_duration : int, optional
+        The number of ages; the last stands for all later ones. By default enough for all but 1e-14
+        of the time.
+
+    See Also
+    --------
+    age_transition, limit_distribution
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.age_stationary(3).sel(state="down").round(3).to_numpy()
+    array([0.143, 0.09 , 0.053])
+    """
     stationary_visits(model, step_table(model), "The stationary law of the ages")
     time = age_tables(model, max_duration).time
     law = time * (limit_distribution(model).to_numpy() / time.sum(1))[:, None]

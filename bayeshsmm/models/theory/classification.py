@@ -15,7 +15,19 @@ from bayeshsmm.models.theory.laws import jump_matrix, possible_lengths, row_axis
 
 
 def accessibility(model: Model) -> "xr.DataArray":
-    """Whether each state leads to each other one, in any number of steps from 0 on."""
+    """Whether each state leads to each other one, in any number of steps from 0 on.
+
+    See Also
+    --------
+    communicating_classes
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.accessibility().sel(state=1).to_numpy()
+    array([False,  True,  True])
+    """
     from scipy.sparse.csgraph import shortest_path
 
     ((dim, labels),) = row_axis(model).items()
@@ -24,7 +36,19 @@ def accessibility(model: Model) -> "xr.DataArray":
 
 
 def communicating_classes(model: Model) -> list[list[Any]]:
-    """The sets of states that lead to one another, in the order of the states."""
+    """The sets of states that lead to one another, in the order of the states.
+
+    See Also
+    --------
+    accessibility, is_irreducible
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.communicating_classes()
+    [[0], [1, 2]]
+    """
     (labels,), found = row_axis(model).values(), dict[int, list[Any]]()
     for label, number in zip(labels, matrices.classes(step_table(model))[0], strict=True):
         found.setdefault(number, []).append(label)
@@ -32,17 +56,53 @@ def communicating_classes(model: Model) -> list[list[Any]]:
 
 
 def is_irreducible(model: Model) -> bool:
-    """Whether every state leads to every other."""
+    """Whether every state leads to every other.
+
+    See Also
+    --------
+    communicating_classes, is_ergodic
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.is_irreducible()
+    False
+    """
     return not matrices.classes(step_table(model))[0].any()
 
 
 def recurrent(model: Model) -> "xr.DataArray":
-    """Whether the chain is sure to be in each state again. The others are transient."""
+    """Whether the chain is sure to be in each state again. The others are transient.
+
+    See Also
+    --------
+    return_probability, ergodic
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.recurrent().to_numpy()
+    array([False,  True,  True])
+    """
     return named(matrices.classes(step_table(model))[1], "recurrent", **row_axis(model))
 
 
 def return_probability(model: Model) -> "xr.DataArray":
-    """G_ii, the probability of being in i again: after a step, or a semi-Markov stay."""
+    """G_ii, the probability of being in i again: after a step, or a semi-Markov stay.
+
+    See Also
+    --------
+    recurrent, mean_recurrence
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.return_probability().round(3).to_numpy()
+    array([0.5, 1. , 1. ])
+    """
     steps = step_table(model)
     transient, returns = ~matrices.classes(steps)[1], np.ones(len(steps))
     if transient.any():
@@ -58,6 +118,22 @@ def period(model: Model, *, embedded: bool = False) -> "xr.DataArray":
 
     In a semi-Markov chain these are the times between entries. With `embedded` they are
     counted in jumps.
+
+    Parameters
+    ----------
+    embedded : bool
+        Whether to count in jumps, and not in time steps.
+
+    See Also
+    --------
+    ergodic
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.period().to_numpy()
+    array([1, 2, 2])
     """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
@@ -83,10 +159,34 @@ def period(model: Model, *, embedded: bool = False) -> "xr.DataArray":
 
 
 def ergodic(model: Model) -> "xr.DataArray":
-    """Whether each state is recurrent and aperiodic."""
+    """Whether each state is recurrent and aperiodic.
+
+    See Also
+    --------
+    is_ergodic, recurrent, period
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.ergodic().to_numpy()
+    array([False, False, False])
+    """
     return (recurrent(model) & (period(model) == 1)).rename("ergodic")
 
 
 def is_ergodic(model: Model) -> bool:
-    """Whether the chain is irreducible and aperiodic."""
+    """Whether the chain is irreducible and aperiodic.
+
+    See Also
+    --------
+    ergodic, is_irreducible
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.MarkovChain(transition=[[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]], initial=[1, 0, 0])
+    >>> model.is_ergodic()
+    False
+    """
     return is_irreducible(model) and bool(ergodic(model).all())

@@ -21,6 +21,18 @@ def convolve(first: Any, second: Any) -> "xr.DataArray":
     -------
     DataArray
         By time, state and next_state, as far as both functions are given.
+
+    See Also
+    --------
+    convolution_power, HSMM.kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> kernel = model.kernel(4)
+    >>> bh.convolve(kernel, kernel).sel(state="up", next_state="up").round(3).to_numpy()
+    array([0.   , 0.   , 0.007, 0.034, 0.084])
     """
     (a, states), (b, others) = _by_time(first), _by_time(second)
     if len(states) != len(others):
@@ -34,6 +46,25 @@ def convolution_power(function: Any, n: int) -> "xr.DataArray":
     """The n-fold `convolve` of a function with itself; the identity at time 0 for n = 0.
 
     For a kernel it is the probability that the n-th jump is at time k and leads to j.
+
+    Parameters
+    ----------
+    function : DataArray or array
+        As for `convolve`.
+    n : int
+        The number of factors.
+
+    See Also
+    --------
+    convolve, HSMM.kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> twice = bh.convolution_power(model.kernel(4), 2)
+    >>> twice.sel(state="up", next_state="up").round(3).to_numpy()
+    array([0.   , 0.   , 0.007, 0.034, 0.084])
     """
     factor, states = _by_time(function)
     power = np.zeros(factor.shape)

@@ -29,9 +29,29 @@ def _coded(data: Any, states: States, order: int) -> tuple[Sequences, Labels, Ar
 
 
 def count_transitions(data: Any, states: States = None, *, order: int = 1) -> "xr.DataArray":
-    """How often each state follows each state, itself included, or each context of `order`.
+    """How often each state follows each state, itself included, or each context.
 
-    Steps that involve a missing value are not counted. `states` default to those in the data.
+    Steps that involve a missing value are not counted.
+
+    Parameters
+    ----------
+    data
+        One sequence or many; see :doc:`/data`.
+    states : list, optional
+        By default those in the data.
+    order : int
+        The number of states in a context.
+
+    See Also
+    --------
+    count_stays, MarkovChain
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> bh.count_transitions("AABABBA").to_numpy()
+    array([[1, 2],
+           [2, 1]])
     """
     order = whole_number("order", order, 1)
     sequences, labels, codes = _coded(data, states, order)
@@ -45,7 +65,14 @@ def count_stays(data: Any, states: States = None) -> "xr.Dataset":
     """The counts of the completed stays, summed over the sequences.
 
     A sequence begins with a whole stay, and its last stay is left out. So is a stay next to a
-    missing value, whose length is not known. `states` default to those in the data.
+    missing value, whose length is not known.
+
+    Parameters
+    ----------
+    data
+        One sequence or many; see :doc:`/data`.
+    states : list, optional
+        By default those in the data.
 
     Returns
     -------
@@ -53,10 +80,16 @@ def count_stays(data: Any, states: States = None) -> "xr.Dataset":
         ``stays`` N_ij(k), ``transitions`` N_ij, ``departures`` N_i, and ``starts``, the number
         of sequences that begin in each state.
 
+    See Also
+    --------
+    empirical_estimates, count_transitions, spells
+
     Examples
     --------
-    >>> count_stays("AABABBA").transitions.to_numpy().tolist()
-    [[0, 2], [2, 0]]
+    >>> import bayeshsmm as bh
+    >>> bh.count_stays("AABABBA")["transitions"].to_numpy()
+    array([[0, 2],
+           [2, 0]])
     """
     sequences, labels, codes = _coded(data, states, 1)
     path, size = np.nan_to_num(codes, nan=-1).astype(np.intp), len(labels)
@@ -90,11 +123,28 @@ def empirical_estimates(data: Any, states: States = None) -> "xr.Dataset":
 
     They are ratios of `count_stays`, and 0 where nothing was counted.
 
+    Parameters
+    ----------
+    data
+        One sequence or many; see :doc:`/data`.
+    states : list, optional
+        By default those in the data.
+
     Returns
     -------
     Dataset
         ``initial`` (the start frequencies), ``transition`` p, ``conditional_sojourn_pmf`` f,
         ``conditional_sojourn_cdf`` F, ``kernel`` q and ``cumulative_kernel`` Q.
+
+    See Also
+    --------
+    count_stays, fit_mle
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> bh.empirical_estimates("AABABBA")["kernel"].sel(state="A", next_state="B").to_numpy()
+    array([0.5, 0.5])
     """
     counts = count_stays(data, states)
     stays, cumulated = counts.stays, counts.stays.copy(data=counts.stays.to_numpy().cumsum(-1))

@@ -105,14 +105,30 @@ def periodic(model: Model, covariates: Any = None, /, **named: Any) -> "xr.Datas
 
     Parameters
     ----------
-    covariates : DataFrame or dict
-        A row for each step of the cycle, in order. Keywords give or replace columns.
+    covariates : DataFrame or dict, optional
+        A row for each step of the cycle, in order.
+    **named
+        Columns, which add to or replace those of the table.
 
     Returns
     -------
     Dataset
         `state_probability` by row and state; and over all the stays in each state, whenever they
         begin, `sojourn_pmf` by `duration` and `mean_sojourn`.
+
+    See Also
+    --------
+    along, state_distribution, plot_effect
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> weather = bh.datasets.load("seattle_weather")
+    >>> chain = bh.MarkovChain(["dry", "wet"], formulas={"transition": "~ wind"})
+    >>> rain = weather["precipitation"].gt(0).map({False: "dry", True: "wet"})
+    >>> model = bh.fit_mle(chain, rain, covariates=weather).model
+    >>> model.periodic(wind=[2, 2, 6])["state_probability"].sel(state="wet").round(2).to_numpy()
+    array([0.37, 0.32, 0.54])
     """
     table, structure = table_of(model, covariates, named), structure_of(model)
     phases, size, stays = len(table), len(structure.states), structure.stays

@@ -28,7 +28,23 @@ from bayeshsmm.models.theory.time_course import occupancy
 
 
 def hidden_chain(model: Model) -> MarkovChain | SemiMarkovChain:
-    """The chain of states as an observed model, with the current values."""
+    """The chain of states as an observed model, with the current values.
+
+    Returns
+    -------
+    SemiMarkovChain or MarkovChain
+
+    See Also
+    --------
+    path_log_probability
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+    >>> round(model.hidden_chain().loglik([0, 0, 1]), 3)
+    -1.937
+    """
     structure = structure_of(model)
     arguments = {name: value for name, value in model._arguments.items() if name != "emission"}
     emitted = structure.of("emission")
@@ -43,6 +59,28 @@ def path_log_probability(
     """log P(path), or with `data` log P(path, data), or with `given_data` log P(path | data).
 
     Missing states in the path are summed out.
+
+    Parameters
+    ----------
+    path
+        The states, shaped like the data.
+    data : optional
+        The observations.
+    given_data : bool
+        Whether to condition on them.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+
+    See Also
+    --------
+    viterbi, loglik
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.HSMM(sojourn=bh.sojourn.Poisson(2), emission=bh.emission.Normal([0, 3], 1))
+    >>> round(model.path_log_probability([0, 0, 1], [0.1, 1.4, 2.8], given_data=True), 3)
+    -0.581
     """
     if data is None:
         if given_data:
@@ -88,14 +126,56 @@ def _densities_at(model: Model, values: Any) -> tuple[Array, dict[str, Any]]:
 def observation_marginal(
     model: Model, horizon: int, start: Any = None, *, values: Any = None
 ) -> "xr.DataArray":
-    """P(Y_k = a) by time and symbol, or the probability or density at each of `values`."""
+    """P(Y_k = a) by time and symbol, or the probability or density at each of `values`.
+
+    Parameters
+    ----------
+    horizon : int
+        The last step.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+    values : array, optional
+        Where to evaluate the law. Symbols need none.
+
+    See Also
+    --------
+    observation_limit, state_distribution
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> coins = bh.emission.Categorical([[0.5, 0.5], [0.1, 0.9]], symbols="HT")
+    >>> model = bh.HMM(emission=coins, transition=[[0.9, 0.1], [0.3, 0.7]])
+    >>> model.observation_marginal(2, start=0).sel(symbol="H").round(3).to_numpy()
+    array([0.5  , 0.46 , 0.436])
+    """
     table, axis = _densities_at(model, values)
     laws = occupancy(model, checked_horizon(horizon, table.shape[1]), start) @ table
     return named(laws, "observation_marginal", time=range(len(laws)), **axis)
 
 
 def observation_limit(model: Model, start: Any = None, *, values: Any = None) -> "xr.DataArray":
-    """`observation_marginal` in the long run, under `limit_distribution`."""
+    """`observation_marginal` in the long run, under `limit_distribution`.
+
+    Parameters
+    ----------
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+    values : array, optional
+        Where to evaluate the law. Symbols need none.
+
+    See Also
+    --------
+    observation_marginal, limit_distribution
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> coins = bh.emission.Categorical([[0.5, 0.5], [0.1, 0.9]], symbols="HT")
+    >>> model = bh.HMM(emission=coins, transition=[[0.9, 0.1], [0.3, 0.7]])
+    >>> model.observation_limit().round(3).to_numpy()
+    array([0.4, 0.6])
+    """
     table, axis = _densities_at(model, values)
     return named(limit_distribution(model, start).to_numpy() @ table, "observation_limit", **axis)
 

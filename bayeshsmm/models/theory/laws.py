@@ -98,60 +98,261 @@ def by_states(model: Model, values: Array, name: str, pairs: bool = False) -> "x
 
 
 def embedded_transition(model: Model) -> "xr.DataArray":
-    """p_ij, the law of the state that follows a stay. An absorbing state's row is 0."""
+    """p_ij, the law of the state that follows a stay. An absorbing state's row is 0.
+
+    See Also
+    --------
+    embedded_stationary, kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.embedded_transition().to_numpy()
+    array([[0., 1.],
+           [1., 0.]])
+    """
     jumps = jump_matrix(model)
     np.fill_diagonal(jumps, 0.0)
     return by_states(model, jumps, "embedded_transition", pairs=True)
 
 
 def kernel(model: Model, horizon: int) -> "xr.DataArray":
-    """q_ij(k), the probability that a stay in i lasts k steps and leads to j."""
+    """q_ij(k), the probability that a stay in i lasts k steps and leads to j.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state, next_state and duration.
+
+    See Also
+    --------
+    cumulative_kernel, conditional_sojourn_pmf, plot_kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.kernel(3).sel(state="up", next_state="down").round(3).to_numpy()
+    array([0.018, 0.073, 0.147])
+    """
     laws = renewal_of(model, horizon)
     return by_states(model, laws.embedded[..., None] * laws.pmf, "kernel", pairs=True)
 
 
 def cumulative_kernel(model: Model, horizon: int) -> "xr.DataArray":
-    """Q_ij(k), the probability that a stay in i lasts at most k steps and leads to j."""
+    """Q_ij(k), the probability that a stay in i lasts at most k steps and leads to j.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state, next_state and duration.
+
+    See Also
+    --------
+    kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.cumulative_kernel(3).sel(state="up", next_state="down").round(3).to_numpy()
+    array([0.018, 0.092, 0.238])
+    """
     return _cumulated(kernel(model, horizon), "cumulative_kernel")
 
 
 def conditional_sojourn_pmf(model: Model, horizon: int) -> "xr.DataArray":
-    """f_ij(k), the law of a stay in i that leads to j; 0 where there is no such jump."""
+    """f_ij(k), the law of a stay in i that leads to j; 0 where there is no such jump.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state, next_state and duration.
+
+    See Also
+    --------
+    conditional_sojourn_cdf, sojourn_pmf, kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.conditional_sojourn_pmf(3).sel(state="up", next_state="down").round(3).to_numpy()
+    array([0.018, 0.073, 0.147])
+    """
     pmf = renewal_of(_by_state_alone(model, pairs_apart=True), horizon).pmf
     return by_states(model, pmf, "conditional_sojourn_pmf", pairs=True)
 
 
 def conditional_sojourn_cdf(model: Model, horizon: int) -> "xr.DataArray":
-    """F_ij(k), the probability that a stay in i that leads to j lasts at most k steps."""
+    """F_ij(k), the probability that a stay in i that leads to j lasts at most k steps.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state, next_state and duration.
+
+    See Also
+    --------
+    conditional_sojourn_pmf, sojourn_cdf
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.conditional_sojourn_cdf(3).sel(state="up", next_state="down").round(3).to_numpy()
+    array([0.018, 0.092, 0.238])
+    """
     return _cumulated(conditional_sojourn_pmf(model, horizon), "conditional_sojourn_cdf")
 
 
 def sojourn_pmf(model: Model, horizon: int) -> "xr.DataArray":
-    """h_i(k), the law of a stay in i, wherever it leads."""
+    """h_i(k), the law of a stay in i, wherever it leads.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state and duration.
+
+    See Also
+    --------
+    sojourn_cdf, sojourn_hazard, plot_sojourn
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.sojourn_pmf(3).sel(state="up").round(3).to_numpy()
+    array([0.018, 0.073, 0.147])
+    """
     return by_states(model, pmf_of(renewal_of(_by_state_alone(model), horizon)), "sojourn_pmf")
 
 
 def sojourn_cdf(model: Model, horizon: int) -> "xr.DataArray":
-    """H_i(k), the probability that a stay in i lasts at most k steps."""
+    """H_i(k), the probability that a stay in i lasts at most k steps.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state and duration.
+
+    See Also
+    --------
+    sojourn_pmf, sojourn_survival
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.sojourn_cdf(3).sel(state="up").round(3).to_numpy()
+    array([0.018, 0.092, 0.238])
+    """
     return _cumulated(sojourn_pmf(model, horizon), "sojourn_cdf")
 
 
 def sojourn_survival(model: Model, horizon: int) -> "xr.DataArray":
-    """The probability that a stay in i lasts more than k steps."""
+    """The probability that a stay in i lasts more than k steps.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state and duration.
+
+    See Also
+    --------
+    sojourn_cdf, sojourn_hazard
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.sojourn_survival(3).sel(state="up").round(3).to_numpy()
+    array([0.982, 0.908, 0.762])
+    """
     survival = survival_of(renewal_of(_by_state_alone(model), horizon))
     return by_states(model, survival[:, 1:], "sojourn_survival")
 
 
 @quietly
 def sojourn_hazard(model: Model, horizon: int) -> "xr.DataArray":
-    """The probability that a stay ends at its k-th step, if it gets there; else NaN."""
+    """The probability that a stay ends at its k-th step, if it gets there; else NaN.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state and duration.
+
+    See Also
+    --------
+    sojourn_survival, plot_sojourn
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.sojourn_hazard(3).sel(state="up").round(3).to_numpy()
+    array([0.018, 0.075, 0.161])
+    """
     laws = renewal_of(_by_state_alone(model), horizon)
     hazard = np.minimum(pmf_of(laws) / survival_of(laws)[:, :-1], 1.0)
     return by_states(model, hazard, "sojourn_hazard")
 
 
 def mean_sojourn(model: Model) -> "xr.DataArray":
-    """m_i, the mean length of a stay; inf for an absorbing state."""
+    """m_i, the mean length of a stay; inf for an absorbing state.
+
+    See Also
+    --------
+    sojourn_pmf, limit_distribution
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.mean_sojourn().round(3).to_numpy()
+    array([5., 2.])
+    """
     return by_states(model, mean_stays(_by_state_alone(model)), "mean_sojourn")
 
 

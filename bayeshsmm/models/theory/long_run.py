@@ -99,7 +99,24 @@ def _settled_law(model: Model, table: Array, start: Any, timed: bool) -> Array:
 
 
 def embedded_stationary(model: Model, start: Any = None) -> "xr.DataArray":
-    """ν_i, the long-run share of stays that are in i. See `limit_distribution` for `start`."""
+    """ν_i, the long-run share of stays that are in i.
+
+    Parameters
+    ----------
+    start : state, probabilities or "stationary", optional
+        It matters only if the chain can end in more than one closed class.
+
+    See Also
+    --------
+    limit_distribution, embedded_transition
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.embedded_stationary().round(3).to_numpy()
+    array([0.5, 0.5])
+    """
     law = _settled_law(model, jump_matrix(model), start, timed=False)
     return by_states(model, law, "embedded_stationary")
 
@@ -108,7 +125,22 @@ def limit_distribution(model: Model, start: Any = None) -> "xr.DataArray":
     """π_i = m_i / μ_ii, the long-run share of time in i.
 
     It is the stationary law, and the limit of P(Z_k = i) unless the chain is periodic.
-    `start` matters only if the chain can end in more than one closed class.
+
+    Parameters
+    ----------
+    start : state, probabilities or "stationary", optional
+        It matters only if the chain can end in more than one closed class.
+
+    See Also
+    --------
+    embedded_stationary, state_distribution, periodic
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.limit_distribution().round(3).to_numpy()
+    array([0.714, 0.286])
     """
     law = _settled_law(model, step_table(model), start, timed=not structure_of(model).markov)
     by_state = law.reshape(-1, len(structure_of(model).states)).sum(0)
@@ -128,6 +160,22 @@ def mean_recurrence(model: Model, *, embedded: bool = False) -> "xr.DataArray":
 
     With `embedded` it is μ*_ii, counted in jumps. In a Markov chain, too, remaining in i is
     not an entry; the mean return time that counts it is 1 / `limit_distribution`.
+
+    Parameters
+    ----------
+    embedded : bool
+        Whether to count in jumps, and not in time steps.
+
+    See Also
+    --------
+    mean_first_passage, jump_rates
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.mean_recurrence().round(3).to_numpy()
+    array([7., 7.])
     """
     return by_states(model, _recurrence(model, embedded), "mean_recurrence")
 
@@ -136,6 +184,28 @@ def mean_first_passage(model: Model, *, embedded: bool = False) -> "xr.DataArray
     """μ_ij, the mean time from entering i to next entering j; inf if that may never happen.
 
     With `embedded` it is μ*_ij, counted in jumps. The diagonal is `mean_recurrence`.
+
+    Parameters
+    ----------
+    embedded : bool
+        Whether to count in jumps, and not in time steps.
+
+    Returns
+    -------
+    DataArray
+        By state and next_state.
+
+    See Also
+    --------
+    mean_recurrence, mttf
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.mean_first_passage().round(3).to_numpy()
+    array([[7., 5.],
+           [2., 7.]])
     """
     jumps = jump_matrix(model)
     size = len(jumps)
@@ -149,7 +219,20 @@ def mean_first_passage(model: Model, *, embedded: bool = False) -> "xr.DataArray
 
 
 def jump_rates(model: Model) -> "xr.DataArray":
-    """p_ij / μ_ii, the limit of the number of jumps from i to j per time step."""
+    """p_ij / μ_ii, the limit of the number of jumps from i to j per time step.
+
+    See Also
+    --------
+    mean_recurrence, embedded_transition
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.jump_rates().round(3).to_numpy()
+    array([[0.   , 0.143],
+           [0.143, 0.   ]])
+    """
     jumps = jump_matrix(model)
     stationary_visits(model, jumps, "The rate of jumps")
     return by_states(model, jumps / _recurrence(model)[:, None], "jump_rates", pairs=True)
@@ -161,6 +244,27 @@ def kernel_asymptotic_variance(model: Model, horizon: int) -> "xr.DataArray":
 
     This is Theorem 1.5.2 of the thesis, for a chain that is observed for M steps. It is inf
     for the stays of a transient state, of which only finitely many are ever seen.
+
+    Parameters
+    ----------
+    horizon : int
+        The longest stay.
+
+    Returns
+    -------
+    DataArray
+        By state, next_state and duration.
+
+    See Also
+    --------
+    kernel, empirical_estimates, asymptotic_covariance
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.kernel_asymptotic_variance(3).sel(state="up", next_state="down").round(3).to_numpy()
+    array([0.126, 0.475, 0.875])
     """
     q = kernel(model, horizon).to_numpy()
     spread = q * (1 - q)
@@ -182,6 +286,17 @@ def additive_functional(model: Model, function: Callable[[Any, Any, Array], Any]
     DataArray
         Along "moment": the "mean" m_f to which W(M) / M tends, and the "variance" of the
         normal limit of √M (W(M) / M - m_f).
+
+    See Also
+    --------
+    limit_distribution, jump_rates
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.additive_functional(lambda state, _, k: (state == "down") * k).round(3).to_numpy()
+    array([0.286, 0.12 ])
     """
     chain: Any = model.to_semi_markov() if structure_of(model).markov else model  # type: ignore[attr-defined]
     jumps, states = jump_matrix(chain), structure_of(model).states

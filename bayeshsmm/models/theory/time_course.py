@@ -108,6 +108,22 @@ def transition_function(model: Model, horizon: int) -> "xr.DataArray":
 
     For a Markov chain these are the powers of its matrix. At a higher order the rows are
     the contexts that end at time 0.
+
+    Parameters
+    ----------
+    horizon : int
+        The last step.
+
+    See Also
+    --------
+    state_distribution, kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.transition_function(3).sel(state="up", next_state="up").round(3).to_numpy()
+    array([1.   , 0.982, 0.915, 0.802])
     """
     states = structure_of(model).states
     if not structure_of(model).markov:
@@ -128,8 +144,25 @@ def state_distribution(
 ) -> "xr.DataArray":
     """P(Z_k = i), by time and state.
 
-    Give a `horizon`; or for a chain with formulas `covariates`, a table with a row for each step,
-    whose index becomes the time.
+    Parameters
+    ----------
+    horizon : int, optional
+        The last step, unless `covariates` are given.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+    covariates : DataFrame, optional
+        For a chain with formulas, a row for each step. Its index becomes the time.
+
+    See Also
+    --------
+    limit_distribution, periodic, transition_function
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.state_distribution(3, start="up").sel(state="up").round(3).to_numpy()
+    array([1.   , 0.982, 0.915, 0.802])
     """
     if covariates is None and isinstance(horizon, pd.DataFrame | Mapping):
         horizon, covariates = None, horizon
@@ -194,17 +227,95 @@ def _working(model: Model, up: Any) -> Array:
 
 
 def reliability(model: Model, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
-    """R(k), the probability of being up at all times 0..k. Starting down is a failure."""
+    """R(k), the probability of being up at all times 0..k. Starting down is a failure.
+
+    Parameters
+    ----------
+    up : state or list of states
+        The working states.
+    horizon : int
+        The last step.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+
+    Returns
+    -------
+    DataArray
+        By time, from 0.
+
+    See Also
+    --------
+    availability, failure_rate, mttf, plot_reliability
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.reliability("up", 3, start="up").round(3).to_numpy()
+    array([1.   , 0.982, 0.908, 0.762])
+    """
     return _curve(occupancy(model, horizon, start, _working(model, up)).sum(1), "reliability")
 
 
 def availability(model: Model, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
-    """A(k), the probability of being up at time k."""
+    """A(k), the probability of being up at time k.
+
+    Parameters
+    ----------
+    up : state or list of states
+        The working states.
+    horizon : int
+        The last step.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+
+    Returns
+    -------
+    DataArray
+        By time, from 0.
+
+    See Also
+    --------
+    reliability, maintainability, plot_reliability
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.availability("up", 3, start="up").round(3).to_numpy()
+    array([1.   , 0.982, 0.915, 0.802])
+    """
     return _curve(occupancy(model, horizon, start) @ _working(model, up), "availability")
 
 
 def maintainability(model: Model, up: Any, horizon: int, start: Any = None) -> "xr.DataArray":
-    """M(k), the probability of having been up by time k. Give a `start` that is down."""
+    """M(k), the probability of having been up by time k. Give a `start` that is down.
+
+    Parameters
+    ----------
+    up : state or list of states
+        The working states.
+    horizon : int
+        The last step.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+
+    Returns
+    -------
+    DataArray
+        By time, from 0.
+
+    See Also
+    --------
+    availability, mttr
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.maintainability("up", 3, start="down").round(3).to_numpy()
+    array([0.   , 0.368, 0.736, 0.92 ])
+    """
     down = occupancy(model, horizon, start, ~_working(model, up)).sum(1)
     return _curve(1 - down, "maintainability")
 
@@ -214,6 +325,31 @@ def failure_rate(model: Model, up: Any, horizon: int, start: Any = None) -> "xr.
     """1 - R(k) / R(k - 1), the probability of failing at k after working until then.
 
     It is 1 - R(0) at time 0, and NaN once R is below 1e-250.
+
+    Parameters
+    ----------
+    up : state or list of states
+        The working states.
+    horizon : int
+        The last step.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+
+    Returns
+    -------
+    DataArray
+        By time, from 0.
+
+    See Also
+    --------
+    reliability, sojourn_hazard
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.failure_rate("up", 3, start="up").round(3).to_numpy()
+    array([0.   , 0.018, 0.075, 0.161])
     """
     working = occupancy(model, horizon, start, _working(model, up)).sum(1)
     before = np.append(1.0, working[:-1])
@@ -232,6 +368,22 @@ def mttf(model: Model, up: Any) -> "xr.DataArray":
     """The mean time from entering each up state to the first down state.
 
     It is NaN for the down states, and inf where the system may never fail.
+
+    Parameters
+    ----------
+    up : state or list of states
+        The working states.
+
+    See Also
+    --------
+    mttr, reliability
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.mttf("up").round(3).to_numpy()
+    array([ 5., nan])
     """
     return _time_to_leave(model, _working(model, up), "mttf")
 
@@ -240,6 +392,22 @@ def mttr(model: Model, up: Any) -> "xr.DataArray":
     """The mean time from entering each down state to the first up state.
 
     It is NaN for the up states, and inf where the system may never be repaired.
+
+    Parameters
+    ----------
+    up : state or list of states
+        The working states.
+
+    See Also
+    --------
+    mttf, maintainability
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> model = bh.SemiMarkovChain(["up", "down"], sojourn=bh.sojourn.Poisson([4, 1]))
+    >>> model.mttr("up").round(3).to_numpy()
+    array([nan,  2.])
     """
     return _time_to_leave(model, ~_working(model, up), "mttr")
 

@@ -29,6 +29,27 @@ def plot_search(mle: MLEFit, *, figure: FigureBase | None = None) -> Any:
 
     Starts that lagged were stopped early. Those with no finite log-likelihood, or one that has no
     bound, lie on the lower edge.
+
+    Parameters
+    ----------
+    mle : MLEFit
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    MLEFit.starts, fit_mle
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_search(fit)
     """
     if not isinstance(mle, MLEFit):
         raise TypeError("plot_search takes what fit_mle returns. For draws, use az.plot_trace.")
@@ -66,8 +87,33 @@ def plot_spells(
 ) -> Any:
     """Plot how many spells reach each length, in the data and in replicates.
 
-    It takes a fit, a posterior or both. `options`, such as `data`, `of`, `draws` and
-    `random_seed`, go to `check_spells`.
+    Parameters
+    ----------
+    *results
+        A fit, a posterior or both; or a model with values.
+    prob : float
+        The probability of the intervals.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+    **options
+        For `check_spells`, such as `data`, `of`, `draws` and `random_seed`.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    check_spells, plot_sojourn
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_spells(fit, draws=50, random_seed=1)
     """
     methods = canvas.by_method(results, model)
     checks = {
@@ -112,8 +158,39 @@ def plot_residuals(
     """Plot one-step pseudo-residuals over time, against normal quantiles, and by lag.
 
     If the model is right they are independent standard normal, and 95% of the points lie within
-    each grey band. A posterior's are those at its mean. The arguments are those of `plot_states`,
-    and a seed for discrete data, whose residuals are randomised.
+    each grey band. A posterior's are those at its mean.
+
+    Parameters
+    ----------
+    *results
+        A fit, a posterior or both; or a model with values.
+    data : optional
+        By default those that were fitted.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+    random_seed : int or Generator, optional
+        For discrete data, whose residuals are randomised.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    HSMM.residuals, plot_emissions
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_residuals(fit, random_seed=1)
     """
     methods = canvas.by_method(results, model)
     sample = sample_for(next(iter(methods.values())), data, known_states, covariates)

@@ -35,9 +35,38 @@ def plot_emissions(
 ) -> Any:
     """Plot a histogram of each column under each state's emission law and their sum.
 
-    Each law is weighted by its state's share of the observations. A law that depends on
-    covariates or on earlier symbols is averaged over those in the data. The arguments are those of
-    `plot_states`.
+    Each law is weighted by its state's share of the observations. A law that depends on covariates
+    or on earlier symbols is averaged over those in the data.
+
+    Parameters
+    ----------
+    *results
+        A fit, a posterior or both; or a model with values.
+    data : optional
+        By default those that were fitted.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    plot_residuals, plot_states
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_emissions(fit)
     """
     methods = canvas.by_method(results, model)
     structure = structure_of(canvas.first_model(methods))

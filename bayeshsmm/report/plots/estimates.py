@@ -65,6 +65,17 @@ def plot_estimates(
     Returns
     -------
     Figure
+
+    See Also
+    --------
+    compare_estimates, plot_profiles
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_estimates(fit)
     """
     if is_posterior(mle) and not is_posterior(idata):
         mle, idata = idata, mle

@@ -39,6 +39,23 @@ def plot_individuals(
     model : pm.Model, optional
         The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    plot_effect, plot_estimates
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> weather = bh.datasets.load("seattle_weather")
+    >>> months = weather.assign(month=weather.index.month)
+    >>> model = bh.MarkovChain(formulas={"transition": "~ (1 | month)"})
+    >>> fit = bh.fit_mle(model, weather["precipitation"] > 0, covariates=months)
+    >>> figure = bh.plot_individuals(fit)
     """
     methods = canvas.by_method(results, model)
     structure = structure_of(canvas.first_model(methods))

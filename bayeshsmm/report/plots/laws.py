@@ -77,6 +77,21 @@ def plot_sojourn(
     model : pm.Model, optional
         The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    HSMM.sojourn_pmf, plot_spells, plot_kernel
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_sojourn(fit)
     """
     methods = canvas.by_method(results, model)
     model = _frozen(canvas.first_model(methods), at)
@@ -117,7 +132,35 @@ def plot_kernel(
 ) -> Any:
     """Plot the kernel q_ij(k): a panel for each state i, with a curve in the colour of each j.
 
-    The arguments are those of `plot_sojourn`.
+    Parameters
+    ----------
+    *results
+        A fit, a posterior or both; or a model with values.
+    horizon : int, optional
+        The longest stay shown. By default each state's 99th percentile.
+    at : dict or row of a table, optional
+        The covariates, for a chain that varies with them.
+    prob : float
+        The probability of the bands, which are pointwise.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    HSMM.kernel, plot_sojourn
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_kernel(fit, horizon=30)
     """
     methods = canvas.by_method(results, model)
     model = _frozen(canvas.first_model(methods), at)
@@ -155,8 +198,39 @@ def plot_reliability(
 ) -> Any:
     """Plot reliability and availability, with bands.
 
-    `up`, `horizon` and `start` are as for a model's `reliability`, and the rest as for
-    `plot_sojourn`.
+    Parameters
+    ----------
+    *results
+        A fit, a posterior or both; or a model with values.
+    up : state or list of states
+        The working states.
+    horizon : int
+        The last step.
+    start : state, probabilities or "stationary", optional
+        How the chain begins. By default as the model does.
+    at : dict or row of a table, optional
+        The covariates, for a chain that varies with them.
+    prob : float
+        The probability of the bands, which are pointwise.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    HSMM.reliability, HSMM.availability
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_reliability(fit, up=[0], horizon=30, start=0)
     """
     methods = canvas.by_method(results, model)
 
@@ -202,6 +276,22 @@ def plot_effect(
         The column for the horizontal axis. By default the only column that varies, or the index.
     prob, model, figure
         As for `plot_sojourn`.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    HSMM.along, HSMM.periodic
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> weather = bh.datasets.load("seattle_weather")
+    >>> model = bh.MarkovChain(formulas={"transition": "~ wind"})
+    >>> fit = bh.fit_mle(model, weather["precipitation"] > 0, covariates=weather)
+    >>> figure = bh.plot_effect(fit, covariates={"wind": range(9)})
     """
     methods, table = canvas.by_method(results, model), pd.DataFrame(covariates)
     model, rows = canvas.first_model(methods), table.reset_index(drop=True)

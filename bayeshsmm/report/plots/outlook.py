@@ -32,9 +32,47 @@ def plot_forecast(
 ) -> Any:
     """Plot the end of a series and its forecast, above the probabilities of the states.
 
-    `history` is the number of past steps shown, by default twice the horizon. A column of symbols
-    is shown by the probability of each. The other arguments are those of `forecast` and
-    `plot_states`; `future_covariates` is one table, for the sequence shown.
+    A column of symbols is shown by the probability of each.
+
+    Parameters
+    ----------
+    *results
+        A fit, a posterior or both; or a model with values.
+    horizon : int
+        The number of steps ahead.
+    history : int, optional
+        The number of past steps shown. By default twice the horizon.
+    data : optional
+        By default those that were fitted.
+    known_states : optional
+        Shaped like the data, and missing where the state is not known.
+    covariates : DataFrame, optional
+        A row for each time step, for a model with formulas.
+    future_covariates : DataFrame, optional
+        A row for each step ahead, for a model with formulas.
+    sequence : optional
+        The name of the sequence to show, if there are many. By default the first.
+    prob : float
+        The probability of the intervals.
+    model : pm.Model, optional
+        The model that `pm.sample` drew from, if this is not in its ``with`` block.
+    figure : Figure or SubFigure, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    forecast
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_forecast(fit, horizon=10)
     """
     methods = canvas.by_method(results, model)
     whole = sample_for(next(iter(methods.values())), data, known_states, covariates)

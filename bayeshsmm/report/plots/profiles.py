@@ -45,6 +45,21 @@ def plot_profiles(
     model : pm.Model, optional
         The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    MLEFit.summary, sample_prior_predictive
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_profiles(fit, var_names=["emission_mu"])
     """
     methods: dict[str, Any] = canvas.by_method(results, model)
     if "MLE" not in methods or "model" in methods:

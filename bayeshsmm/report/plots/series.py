@@ -59,6 +59,21 @@ def plot_states(
     model : pm.Model, optional
         The model that `pm.sample` drew from, if this is not in its ``with`` block.
     figure : Figure or SubFigure, optional
+
+    Returns
+    -------
+    Figure
+
+    See Also
+    --------
+    HSMM.smooth, recover_states, plot_emissions
+
+    Examples
+    --------
+    >>> import bayeshsmm as bh
+    >>> counts = bh.datasets.load("earthquakes")["count"]
+    >>> fit = bh.fit_mle(bh.HMM(2, emission=bh.emission.Poisson()), counts, random_seed=1)
+    >>> figure = bh.plot_states(fit, shade=True)
     """
     methods = canvas.by_method(results, model)
     whole = sample_for(next(iter(methods.values())), data, known_states, covariates)
