@@ -123,9 +123,9 @@ def fit_posterior(
     return compute_log_likelihood(idata) if pointwise else idata
 
 
-def _aligned(target: Target, run: Chains) -> Chains:
-    warmup = run.warmup and _aligned(target, run.warmup)
-    return Chains(target.aligned(run.params), run.stats, warmup)
+def _aligned(target: Target, run: Chains, recentre: bool = True) -> Chains:
+    params = target.aligned(run.params, recentre)
+    return Chains(params, run.stats, run.warmup and _aligned(target, run.warmup, False))
 
 
 def _until_sound(

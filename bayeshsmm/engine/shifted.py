@@ -45,13 +45,16 @@ def expectations(
         np.full(count, IN_LOGS if fastest > 0 else SCALED),
         BY_TIME if mode == BY_TIME else BY_ROW,
     )
+    floor = _FOR_SCORE
     while True:  # a sequence that fails its check spoils the sums, so the others are run again
         out = Sums(
             route, np.zeros(count), np.zeros((len(log_emission), columns)), no_counts(tables)
         )
-        ages = new_ages(log_emission, chain.shift, layout, tables, _FOR_SCORE, scratch)
+        ages = new_ages(log_emission, chain.shift, layout, tables, floor, scratch)
         if sweep(layout, tables, ages, out, counted, (0, count)):
             break
+        if floor == _FOR_SCORE:  # keeping more cells mostly mends it, and is far cheaper than logs
+            floor, route = _FOR_FILTER, np.full(count, SCALED)
     on_shift, stays = ages.on_shift, ages.stays
     if route.max() == IN_LOGS:
         ages = new_ages(log_emission, chain.shift, layout, tables, 0.0, scratch)

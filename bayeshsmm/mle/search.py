@@ -32,6 +32,8 @@ _SHORT_EM, _SHORT_FINISH = 15, 25
 _WAVE, _MOST_WAVES, _MOST_PATIENCE = 12, 10, 4
 #: Up to this many points times states, the search takes further waves just to be sure.
 _CHEAP = 200_000
+#: How many times more a wave costs under a hazard formula: its pass is dearer, and it has no EM.
+_HAZARD_COST = 10
 #: Runs that end this close in log-likelihood have found one maximum.
 _SAME = 1e-3
 
@@ -46,6 +48,8 @@ class Settings:
     n_jobs: int | None = 1
     #: Whether to look for other maxima even if every value is given.
     search_anyway: bool = False
+    #: A gain that is no greater counts as none.
+    same: float = _SAME
 
 
 class Search:
@@ -238,22 +242,23 @@ class Search:
             return found
         runs = runs + self.runs(range(len(runs), _WAVE), seed, progress)
         runs += self._from_geometric_stays(seed, progress)
-        idle, patience = 0, self._patience(runs)
-        while idle < patience * (1 + _crowded(runs)) and len(runs) < _WAVE * _MOST_WAVES:
+        idle, patience, same = 0, self._patience(runs), self.settings.same
+        while idle < patience * (1 + _crowded(runs, same)) and len(runs) < _WAVE * _MOST_WAVES:
             best = best_of(runs)
             if not best.usable:
                 break
             runs += self.runs(range(len(runs), len(runs) + _WAVE), seed, progress, best.params)
-            idle = 0 if best_of(runs).loglik > best.loglik + _SAME else idle + 1
+            idle = 0 if best_of(runs).loglik > best.loglik + same else idle + 1
         return runs
 
     def _from_geometric_stays(self, seed: np.random.SeedSequence, progress: Progress) -> list[Run]:
         """Under a hazard formula, a run from the maximum with geometric stays. Without the
         covariates, the laws take on shapes that stand in for them, and then keep those."""
         structure = self.likelihood.structure
-        if not structure.shifted or all(part.family.memoryless for part in structure.stays.parts):
+        geometric = all(part.family.memoryless for part in structure.stays.parts)
+        if geometric or not (structure.shifted and self.model.unset):
             return []
-        rough = replace(self.settings, tol=max(self.settings.tol, _SAME))
+        rough = replace(self.settings, tol=max(self.settings.tol, _SAME), same=100 * _SAME)
         nested = under_geometric_laws(self.model)
         found = best_of(Search(nested, self.likelihood.sample, rough).waves([], seed, progress))
         if not found.usable:
@@ -298,9 +303,11 @@ class Search:
         if self.settings.plain_em:
             return 0
         states, top = len(self.model.states), best_of(runs).loglik
-        agreed = sum(run.usable and run.loglik > top - _SAME for run in runs) >= 3
+        agreed = sum(run.usable and run.loglik > top - self.settings.same for run in runs) >= 3
+        cost = states * len(self.likelihood.binding.layout.row)
+        cost *= _HAZARD_COST if self.likelihood.structure.shifted else 1
         given = self.settings.search_anyway and not self.model.unset
-        if given or states == 1 or states * len(self.likelihood.binding.layout.row) > _CHEAP:
+        if given or states == 1 or cost > _CHEAP:
             return int(not agreed)
         # Starts can agree on a wrong use of many states, of a formula, or of states that overlap.
         doubt = states - 2 + bool(self.model.formulas) + (not agreed) + 2 * self._overlap(runs)
@@ -312,10 +319,10 @@ class Search:
         return bool(best.usable and self.fresh().smoothed(best.params).max(1).mean() < 0.9)
 
 
-def _crowded(runs: list[Run]) -> bool:
+def _crowded(runs: list[Run], same: float) -> bool:
     """Whether several maxima are nearly as high as the best, which makes a higher one likely."""
     heights = np.sort([run.loglik for run in runs if run.converged and run.usable])
-    return bool(np.sum(np.diff(heights[heights > heights.max(initial=-np.inf) - 1]) > _SAME) >= 2)
+    return bool(np.sum(np.diff(heights[heights > heights.max(initial=-np.inf) - 1]) > same) >= 2)
 
 
 def _best_finished(

@@ -222,6 +222,19 @@ def _add_predictors(structure: Structure, given: Params, arguments: Mapping[str,
     structure.pending[:] = [
         k for n in structure.pending for k in (own[n].names if n in own else [n])
     ]
+    _check_axes(structure)
+
+
+def _check_axes(structure: Structure) -> None:
+    """In one Dataset, an axis has one set of labels."""
+    first: dict[str, Parameter] = {}
+    for parameter in (structure.natural | structure.parameters).values():
+        for dim, labels in parameter.coords.items():
+            if (other := first.setdefault(dim, parameter)).coords[dim] != labels:
+                raise ValueError(
+                    f"{other.name} and {parameter.name} both have an axis {dim!r}, with different "
+                    "labels. Rename it in the family that declares it."
+                )
 
 
 def _add_family_penalties(structure: Structure, part: StayPart | EmissionPart) -> None:
@@ -244,8 +257,9 @@ def _add_coefficients(
     name, ready = predictor.name, [each for each in structure.predictors.values() if each.ready]
 
     def axis(dim: str, labels: Callable[[Predictor], Labels]) -> str:
-        """Formulas share an axis if they agree along it."""
-        return dim if len(set(map(labels, ready)) - {()}) == 1 else f"{name}_{dim}"
+        """Formulas share an axis if they agree along it, and no family has one of that name."""
+        taken = any(dim in parameter.dims for parameter in structure.natural.values())
+        return dim if len(set(map(labels, ready)) - {()}) == 1 and not taken else f"{name}_{dim}"
 
     value = given.pop(name, None)
     if coefficients_of(name) in predictor.names:

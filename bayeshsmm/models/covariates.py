@@ -10,8 +10,10 @@ from bayeshsmm.basics import Params, xr
 from bayeshsmm.data.covariates import as_table, select_variables
 from bayeshsmm.data.formula import INTERCEPT
 from bayeshsmm.data.symbols import listed
+from bayeshsmm.families import Sojourn
 from bayeshsmm.families.namespace import NUMPY
 from bayeshsmm.families.sojourn import Geometric, Nonparametric
+from bayeshsmm.families.sojourn.nonparametric import ByHazard
 from bayeshsmm.models.arguments import without
 from bayeshsmm.models.binding import design_matrices
 from bayeshsmm.models.derived import by_pair, derive, derived_parameters
@@ -19,7 +21,7 @@ from bayeshsmm.models.longest_stays import changed_laws
 from bayeshsmm.models.model import Model, holding, structure_of, values_of
 from bayeshsmm.models.parameter import coefficients_of, labelled
 from bayeshsmm.models.predictor import HAZARD
-from bayeshsmm.models.shifted_stays import LEFT_OVER, shifted_laws
+from bayeshsmm.models.shifted_stays import LEFT_OVER, frozen_laws
 from bayeshsmm.models.structure import Structure
 
 #: What `along` says of the quantities that take each row's covariates to last for ever.
@@ -73,7 +75,7 @@ def at(model: Model, covariates: Any = None, /, **named: Any) -> Any:
     """The model without formulas that this one is while the covariates keep given values.
 
     A lag is a covariate such as ``"lag(y)"``. Under a hazard formula the stays become
-    `Nonparametric`.
+    `Nonparametric`, or a table of hazards if they are too long for that.
 
     Parameters
     ----------
@@ -120,20 +122,18 @@ def at(model: Model, covariates: Any = None, /, **named: Any) -> Any:
     return holding(plain, plain._params | {k: v[0] for k, v in values.items() if k in kept})
 
 
-def _frozen_stays(structure: Structure, values: Params) -> Nonparametric:
-    lasting, ending = shifted_laws(structure, values, lambda _: values[HAZARD][..., None])
-    lasting[:, structure.stays.endless], ending[:, structure.stays.endless] = 0.0, 0.0
+def _frozen_stays(structure: Structure, values: Params) -> Sojourn:
+    lasting, ending = frozen_laws(structure, values, values[HAZARD])
+    endless, pairs = structure.stays.endless, structure.stays.by_pair
+    lasting[:, endless], ending[:, endless] = 0.0, 0.0
     if lasting[..., -1].max() * (1 - ending[..., -1]).max() > 1e4 * LEFT_OVER:
-        raise ValueError(
-            f"At these covariates a stay may last over {lasting.shape[2]:,} steps, which is too "
-            "long for a table. Choose less extreme values."
-        )
+        ending = (by_pair(structure, ending) if pairs else ending)[0]
+        ending[~ending.any(-1)] = 1.0
+        return ByHazard(ending, by="transition" if pairs else "state")
     pmf = (lasting * ending)[..., : int((lasting > LEFT_OVER / 100).sum(-1).max())]
-    pmf = by_pair(structure, pmf)[0] if structure.stays.by_pair else pmf[0]
+    pmf = by_pair(structure, pmf)[0] if pairs else pmf[0]
     pmf[..., 0] += ~pmf.any(-1)  # any law will do where none plays a part
-    return Nonparametric(
-        pmf / pmf.sum(-1, keepdims=True), by="transition" if pmf.ndim == 3 else "state"
-    )
+    return Nonparametric(pmf / pmf.sum(-1, keepdims=True), by="transition" if pairs else "state")
 
 
 def along(model: Model, covariates: Any = None, /, **named: Any) -> "xr.Dataset":

@@ -12,13 +12,14 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from bayeshsmm.basics import Array, Params, one_draw, quietly
-from bayeshsmm.families import Angle, Constraint, Real
+from bayeshsmm.families import Angle, Constraint, Covariance, Real, Simplex
 from bayeshsmm.models.binding import DataSample, design_matrices
 from bayeshsmm.models.derived import derive
-from bayeshsmm.models.parameter import STATE_DIMS, coefficients_of
+from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
 from bayeshsmm.models.structure import Structure
 
 _MOST_TO_ENUMERATE, _MOST_ROWS = 5, 5000
+_DRAWS_FOR_CENTRE, _MOST_CENTRES = 400, 10
 
 
 def permuted(value: Array, dims: tuple[str, ...], order: Array) -> Array:
@@ -151,6 +152,19 @@ class Symmetry:
         draws = relabelled(self._structure, draws, order)
         return self._with_components(draws, reference)
 
+    def centre(self, draws: Params, start: Params, given: Params) -> Params:
+        """The middle of the draws once they are aligned to it, in standard order. A mode makes a
+        poor reference if its states are more alike than those of most draws."""
+        every = len(draws["transition"]) // _DRAWS_FOR_CENTRE + 1
+        draws, parameters = {k: v[::every] for k, v in draws.items()}, self._structure.parameters
+        reference, last = start, None
+        for _ in range(_MOST_CENTRES):
+            if np.array_equal(order := self.matching(draws, reference), last):  # type: ignore[arg-type]
+                break
+            aligned, last = self.aligned(draws, reference, order), order
+            reference = {k: _middle(v, parameters[k]) for k, v in aligned.items()}
+        return self.in_standard_order(reference, given)
+
     def matched(self, params: Params, reference: Params) -> Params:
         """One set of values, relabelled to be closest to those that `reference` has."""
         order = self.matching(one_draw(params), params | reference, reference)
@@ -273,6 +287,15 @@ class Symmetry:
                 features += [draws[k] * x.std(0) / unit for k, x in columns.items()]
         flat = [feature.reshape(*feature.shape[:kept], -1) for feature in features]
         return [np.nan_to_num(feature, posinf=0.0, neginf=0.0) for feature in flat]
+
+
+def _middle(draws: Array, parameter: Parameter) -> Array:
+    """A typical value that keeps to the parameter's constraint."""
+    if parameter.circular:
+        return np.angle(np.exp(1j * draws).mean(0))
+    if isinstance(parameter.constraint, Simplex | Covariance):
+        return np.where(parameter.fixed, draws[0], draws.mean(0))
+    return np.quantile(draws, 0.5, axis=0, method="lower")
 
 
 def _evened(value: Array, constraint: Constraint) -> list[Array]:

@@ -11,6 +11,7 @@ from bayeshsmm.models.structure import Structure
 
 #: Laws are followed until less than this is left of each, in at most so many cells.
 LEFT_OVER, _MOST_CELLS = 1e-13, 2**23
+_STEADY = 1e-9
 
 
 def _logits(structure: Structure, values: Params, ages: int) -> Array:
@@ -26,27 +27,45 @@ def _logits(structure: Structure, values: Params, ages: int) -> Array:
 
 
 @quietly
-def followed(logits: Callable[[int], Array], ended: Array) -> tuple[Array, Array]:
+def followed(
+    logits: Callable[[int], Array], ended: Array, steady_from: float = np.inf
+) -> tuple[Array, Array]:
     """[rows, W, ages] the probabilities that a stay lasts at least each length, and that it then
     ends, from a function that gives the `logits` of its hazard up to an age. The windows that
-    are `ended` are followed to their end, if there is room."""
+    are `ended` are followed to their end if there is room, or until the hazard has stayed
+    constant for long past the age `steady_from`."""
     ages = 256
     while True:
         found = logits(ages)
         going_on = special.log_expit(-found).cumsum(-1)
-        if going_on[:, ended, -1].max() < np.log(LEFT_OVER) or 4 * found.size > _MOST_CELLS:
+        done = going_on[..., -1] < np.log(LEFT_OVER)
+        if ages >= 2 * steady_from:
+            done |= np.ptp(found[..., ages // 2 :], axis=-1) < _STEADY
+        if done[:, ended].all() or 4 * found.size > _MOST_CELLS:
             lasting = np.exp(np.dstack([np.zeros((*found.shape[:2], 1)), going_on[..., :-1]]))
             return lasting, special.expit(found)
         ages *= 4
 
 
 def shifted_laws(
-    structure: Structure, values: Params, shift: Callable[[int], Array]
+    structure: Structure,
+    values: Params,
+    shift: Callable[[int], Array],
+    steady_from: float = np.inf,
 ) -> tuple[Array, Array]:
     """`followed`, for the laws at `values` under a `shift` [rows, S, 1 or ages]."""
     stays = structure.stays
     return followed(
-        lambda ages: _logits(structure, values, ages) + shift(ages)[:, stays.state], ~stays.endless
+        lambda ages: _logits(structure, values, ages) + shift(ages)[:, stays.state],
+        ~stays.endless,
+        steady_from,
+    )
+
+
+def frozen_laws(structure: Structure, values: Params, shift: Array) -> tuple[Array, Array]:
+    """Those while each row's `shift` [rows, S] holds for ever. The last hazard goes on."""
+    return shifted_laws(
+        structure, values, lambda _: shift[..., None], structure.stays.support(values)
     )
 
 
@@ -57,6 +76,6 @@ def frozen_means(structure: Structure, values: Params, shift: Array) -> Array:
     for first in range(0, len(shift), 128):
         rows = slice(first, first + 128)
         batch = {name: v[rows] if len(v) > 1 else v for name, v in values.items()}
-        lasting, ending = shifted_laws(structure, batch, lambda _, rows=rows: shift[rows, :, None])  # type: ignore[misc]
+        lasting, ending = frozen_laws(structure, batch, shift[rows])
         means.append(lasting[..., :-1].sum(-1) + np.nan_to_num(lasting[..., -1] / ending[..., -1]))
     return np.where(structure.stays.endless, np.inf, np.concatenate(means))

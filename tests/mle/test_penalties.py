@@ -279,3 +279,26 @@ def test_plots_forecasts_and_tracking_for_known_and_new_individuals(fit):
         )
         expected = fit.model.smooth(new.y.where(new.index < 59), covariates=table).iloc[-1]
         assert_allclose(ahead.state_probability[0], expected, atol=0.01)
+
+
+def test_a_smooth_law_and_a_smooth_term_have_an_axis_each():
+    wet = bh.datasets.load("seattle_weather")["precipitation"] > 0
+    calendar = pd.DataFrame({"day": wet.index.day_of_year}, wet.index)
+    model = bh.SemiMarkovChain(
+        sojourn=bh.sojourn.Smooth(), formulas={"hazard": "~ s(day, period=366)"}
+    )
+    fit = bh.fit_mle(model, wet, covariates=calendar)
+    assert fit.estimates["hazard_smooth"].dims == ("state", "hazard_basis")
+    for name in ("hazard_smooth", "sojourn_shape"):
+        np.testing.assert_array_equal(fit.estimates[name], fit.model.params[name])
+
+
+def test_two_families_cannot_label_one_axis_differently():
+    class Shapes(bh.emission.Categorical):
+        parameters = {"probs": bh.families.Simplex(("duration",))}
+
+        def coords(self):
+            return {"duration": self.symbols}
+
+    with pytest.raises(ValueError, match="sojourn_pmf and emission_probs both have an axis"):
+        bh.HSMM(2, sojourn=bh.sojourn.Nonparametric(max_duration=3), emission=Shapes(symbols="ab"))

@@ -290,3 +290,25 @@ def test_covariates_that_draw_stays_far_out():
 def test_hazards_that_make_no_sense(build, message):
     with pytest.raises(ValueError, match=message):
         build({"hazard": "~ x"})
+
+
+@pytest.mark.parametrize("law", ["Geometric", "geometric by next", "NegativeBinomial"])
+def test_a_frozen_stay_may_be_too_long_for_a_table(law, tmp_path):
+    model, _, y, table = case(law, "stationary", 12)
+    model = model.with_params(hazard_coef=np.full_like(model.params["hazard_coef"], 1.0))
+    frozen, held = model.at(x=-7), table.assign(x=-7)
+    assert frozen.mean_sojourn().min() > 1e6
+    shift = model.along(held)["hazard"][0].to_numpy()
+    if law == "NegativeBinomial":
+        own = stats.nbinom(3, 3 / 8)
+        hazard = expit(own.logpmf(np.arange(50)) - own.logsf(np.arange(50)) + shift[1])
+        assert_allclose(frozen.sojourn_hazard(50)[1], hazard, rtol=1e-6)
+    else:
+        assert_allclose(model.along(held).mean_sojourn[0], frozen.mean_sojourn(), rtol=1e-6)
+    if law == "Geometric":
+        hazard = expit(np.log([3 / 7, 1, 1 / 4]) + shift)
+        assert_allclose(frozen.mean_sojourn(), 1 / hazard, rtol=1e-9)
+        assert_allclose(frozen.sojourn_hazard(1000)[:, -1], hazard, rtol=1e-6)
+        assert frozen.loglik(y) == pytest.approx(model.loglik(y, covariates=held), abs=1e-7)
+        bh.save(frozen, tmp_path / "frozen.nc")
+        assert bh.load(tmp_path / "frozen.nc").loglik(y) == frozen.loglik(y)

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayeshsmm as bh
 from bayeshsmm import emission, sojourn
-from bayeshsmm.models.model import structure_of, values_of
+from bayeshsmm.models.labels import Symmetry, relabelled
+from bayeshsmm.models.model import read_data, structure_of, values_of
 from tests.zoo import MODELS, simulated, without_values
 
 STATES = ["up", "worn", "down"]
@@ -151,3 +152,27 @@ def test_a_model_cannot_be_changed():
             with pytest.raises(AttributeError):
                 change()
         assert model.to_dict() == before
+
+
+def test_draws_are_ordered_by_their_centre_and_not_by_a_mode_with_similar_states():
+    rng, count = np.random.default_rng(0), 300
+    model = bh.HMM(2, emission=emission.Normal(), initial="stationary")
+    model, sample = read_data(model, rng.normal(size=20), None, None)
+    stay = rng.normal([0.6, 0.9], 0.02, (count, 2))
+    truth = {
+        "transition": np.where(np.eye(2), stay[..., None], 1 - stay[..., None]),
+        "emission_mu": rng.normal([-1, 1], 0.3, (count, 2)),
+        "emission_sigma": np.ones((count, 2)),
+    }
+    swapped = relabelled(
+        structure_of(model), truth, rng.permuted(np.tile([0, 1], (count, 1)), axis=1)
+    )
+    mode = {
+        "transition": np.array([[0.9, 0.1], [0.4, 0.6]]),
+        "emission_mu": np.array([0.0, 0.01]),
+        "emission_sigma": np.ones(2),
+    }
+    symmetry = Symmetry(structure_of(model), mode, sample)
+    assert (symmetry.aligned(swapped, mode)["emission_mu"].mean(0) * [1, -1] > 0.5).all()
+    found = symmetry.aligned(swapped, symmetry.centre(swapped, mode, {}))
+    assert_array_equal(found["emission_mu"], truth["emission_mu"])

@@ -178,7 +178,7 @@ def test_emissions_by_time_step_leave_the_chain(results):
             sojourn=pm.Poisson.dist(stay),
             shift=1,
             emission=emits,
-            observed=DATA["west"],
+            observed=DATA["west"].to_period("D"),
         )
         idata = results["own"][0].copy()
         found = bh.interval(idata, lambda m: m.mean_sojourn()).estimate

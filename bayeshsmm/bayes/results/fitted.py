@@ -13,7 +13,13 @@ import xarray as xr
 from bayeshsmm import engine
 from bayeshsmm.basics import Array, Labels, Params, one_draw
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import OBSERVED, data_groups, draw_groups, time_labels
+from bayeshsmm.bayes.results.observations import (
+    OBSERVED,
+    data_groups,
+    draw_groups,
+    time_axis,
+    time_labels,
+)
 from bayeshsmm.mle import MLEFit
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import (
@@ -174,7 +180,7 @@ def fitted_from(idata: xr.DataTree, model: Any, var_name: str | None) -> Fitted:
             )
     given = getattr(variable.tag, "arguments", {}).get("observed")
     if labels is None and isinstance(given, pd.Series | pd.DataFrame):
-        labels = given.index
+        labels = time_axis(given.index)
     draws = draws_for(idata, [each.name for each in model.free_RVs])
     first = {name: values[0] for name, values in draws.items()}
     likelihood = GraphLikelihood(model, variable, first)

@@ -65,7 +65,7 @@ def time_labels(sequences: Sequences) -> xr.Coordinates:
     """Coordinates along "time": the user's index, or positions and the index's levels."""
     index = sequences.index
     if not isinstance(index, pd.MultiIndex):
-        return xr.Coordinates({"time": _time_axis(index)})
+        return xr.Coordinates({"time": time_axis(index)})
     levels: dict[str, Any] = {}
     for k, (name, level, codes) in enumerate(
         zip(index.names, index.levels, index.codes, strict=True)
@@ -73,14 +73,14 @@ def time_labels(sequences: Sequences) -> xr.Coordinates:
         taken = name is None or stored(str(name)) in {*_TAKEN, *levels}
         levels[f"level_{k}" if taken else stored(str(name))] = (
             "time",
-            _time_axis(level)[codes].to_numpy(),
+            time_axis(level)[codes].to_numpy(),
         )
     return xr.Coordinates(
         {"time": ("time", np.arange(len(index)), {LEVELS: json.dumps(list(levels))})} | levels
     )
 
 
-def _time_axis(index: pd.Index) -> pd.Index:
+def time_axis(index: pd.Index) -> pd.Index:
     """netCDF has neither periods nor time zones: a period is its start, and an instant is UTC."""
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()

@@ -220,11 +220,7 @@ def translated(idata: xr.DataTree, built: Any, var_name: str | None = None) -> x
         if structure.emissions:
             last = {name: value[-1] for name, value in params.items()}
             symmetry = posterior.symmetry_under(structure, last, sample, classes)
-            rough = {
-                k: np.median(v, 0) if not structure.parameters[k].circular else last[k]
-                for k, v in symmetry.aligned(params, last).items()
-            }
-            params = symmetry.aligned(params, symmetry.in_standard_order(rough, dict(model.params)))
+            params = symmetry.aligned(params, symmetry.centre(params, last, dict(model.params)))
     else:
         draws = draws_for(idata, [each.name for each in built.free_RVs])
         found = Translation(

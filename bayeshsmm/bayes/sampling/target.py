@@ -130,11 +130,12 @@ class Target:
         """The number of entries that lie outside the support of their priors."""
         return int((self._flat(params) == 0).sum())
 
-    def aligned(self, params: Params) -> Params:
-        """Draws with the labels of the best mode."""
-        structure = structure_of(self.model)
-        if structure.emissions is None:
+    def aligned(self, params: Params, recentre: bool) -> Params:
+        """Draws with the labels of the `reference`, which may first move to their centre."""
+        if structure_of(self.model).emissions is None:
             return params
+        if recentre:
+            self.reference = self.symmetry.centre(params, self.reference, dict(self.model.params))
         return self.symmetry.aligned(params, self.reference)
 
     def mixing(self, params: Params, chains: int) -> tuple[float, float, str]:

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayeshsmm.basics import Array, Params, whole_number
-from bayeshsmm.families.constraints import Simplex
+from bayeshsmm.basics import Array, Params, quietly, whole_number
+from bayeshsmm.families.constraints import Probability, Simplex
 from bayeshsmm.families.family import check_entries, sum_to
 from bayeshsmm.families.namespace import Namespace
 from bayeshsmm.families.sojourn.base import Sojourn
@@ -125,3 +125,27 @@ class WithTail(Wrapper, Sojourn):
 
     def regular_from(self, params: Params) -> int:
         return params["pmf"].shape[-1] + 1
+
+
+class ByHazard(Sojourn):
+    """The probability of `ending` at each age. The last holds for all later ages."""
+
+    parameters = {"ending": Probability(("age",))}
+    options = {"by": "state"}
+
+    def coords(self) -> dict[str, tuple[Any, ...] | None]:
+        return {"age": tuple(range(1, self.ending.shape[-1] + 1))}
+
+    def regular_from(self, params: Params) -> int:
+        return params["ending"].shape[-1]
+
+    @quietly
+    def log_density(self, xp: Namespace, k: Array, ending: Array) -> Array:
+        last, going_on = ending.shape[-1], xp.log1p(-ending)
+        before = xp.concatenate([0 * ending[..., :1], going_on[..., :-1].cumsum(-1)], axis=-1)
+        listed = xp.pick(before + xp.log(ending), xp.minimum(k, last) - 1)
+        return listed + xp.where(k > last, (k - last) * going_on[..., -1], 0.0)
+
+    def mean(self, ending: Array) -> Array:
+        lasting = np.cumprod(1 - ending[..., :-1], -1)
+        return 1 + lasting[..., :-1].sum(-1) + lasting[..., -1] / ending[..., -1]
