@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import re
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -35,7 +36,10 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
+@pytest.mark.filterwarnings("ignore::bayeshsmm.FitWarning", "ignore:Estimated shape parameter")
+def test_page(page, monkeypatch):
+    short = {"draws": 200, "tune": 60, "chains": 2, "target_accept": 0.8}
+    monkeypatch.setattr(bh, "fit_posterior", partial(bh.fit_posterior, **short))
     names = {"__name__": "page"}
     for number, block in enumerate(blocks(page), 1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), names)

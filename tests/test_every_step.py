@@ -20,9 +20,7 @@ def given(model, n):
     return {"covariates": covariates(n)} if takes_covariates(model) else {}
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(k, marks=pytest.mark.xdist_group(k)) for k in CASES]
-)
+@pytest.fixture(scope="module", params=CASES)
 def study(request):
     truth, more = CASES[request.param], given(CASES[request.param], LENGTHS)
     data = [

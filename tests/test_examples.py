@@ -1,9 +1,7 @@
-"""The examples run from top to bottom, in a folder of their own, and support their findings.
-
-They share one process, and so their compiled models.
-"""
+"""The examples run from top to bottom in their quick form, and support their findings."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -12,33 +10,42 @@ import matplotlib.pyplot as plt
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+NOTEBOOKS = pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda x: x.stem)
 
-pytestmark = [
-    pytest.mark.xdist_group("examples"),
-    pytest.mark.filterwarnings("ignore::bayeshsmm.FitWarning"),  # quick runs have few draws
-]
+pytestmark = pytest.mark.filterwarnings("ignore::bayeshsmm.FitWarning")  # quick runs have few draws
 
 
 def seattle_spells(cells):
-    aic = {name: fit.aic for name, fit in cells["mle"].items()}
-    assert aic["seasonal"] + 40 < aic["HSMM"] < aic["HMM"]
-    assert cells["ranking"].index[0] == "seasonal"
-    assert all(found["lower"].sel(quantity="ratio") > 1.5 for found in cells["by_method"].values())
+    assert cells["ranking"]["aic"].sort_values().index.tolist() == [
+        "both",
+        "season",
+        "age",
+        "neither",
+    ]
+    chances = cells["chances"].xs("estimate", axis=1, level=1)
+    assert (chances.loc["July, dry for 1"] > 1.5 * chances.loc["July, dry for 10"]).all()
 
 
 def cpg_islands(cells):
-    islands = cells["decoded"]["at least 200"]
-    assert len(islands) == 2
+    islands = cells["decoded"]["HSMM"]
+    assert len(islands) >= 2 and (islands["length"] >= 200).all()
     assert (islands[["GC share", "CpG ratio"]] > [0.5, 0.6]).all(axis=None)
 
 
-def unfair_die(cells):
-    assert cells["scores"]["HSMM"]["wrong die"] < 0.7 * cells["scores"]["HMM"]["wrong die"]
+def buffalo(cells):
+    assert cells["aic"].is_monotonic_decreasing
+    assert cells["summary"].loc["resting", "peak hour"] in range(6)
 
 
 def us_recessions(cells):
-    assert len(cells["recessions"]) == 7
-    assert cells["by_method"]["posterior"]["estimate"] > 5 * cells["by_method"]["MLE"]["estimate"]
+    assert cells["own_mle"].loglik == pytest.approx(-181.2634, abs=1e-4)  # as in statsmodels
+    alarms = cells["scores"]["false alarms"]
+    assert alarms["regression, posterior"] < alarms["regression, MLE"]
+    assert cells["scores"].loc["Hamilton, posterior", "found"] >= 20
+
+
+def nile_change_point(cells):
+    assert (cells["first_year"].idxmax() == 1899).all()
 
 
 def reliability(cells):
@@ -46,22 +53,12 @@ def reliability(cells):
     assert early["Markov chain"] > 3 * max(early["MLE"], early["posterior"])
 
 
+def unfair_die(cells):
+    assert cells["scores"]["HSMM"]["% wrong die"] < 0.7 * cells["scores"]["HMM"]["% wrong die"]
+
+
 def random_effects(cells):
-    results = cells["results"]
-    assert results["error of the hierarchical fit"] < results["error of the separate fits"]
-
-
-FINDINGS = {
-    check.__name__: check
-    for check in (
-        seattle_spells,
-        cpg_islands,
-        unfair_die,
-        us_recessions,
-        reliability,
-        random_effects,
-    )
-}
+    assert (cells["errors"].filter(like="random effect") < cells["errors"]["each alone"]).all()
 
 
 @pytest.fixture(autouse=True)
@@ -81,11 +78,33 @@ def test_quickstart(capsys):
     assert plt.imread("seattle_spells.png").std() > 0
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
+def cells_of(path, kind):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    return [cell for cell in cells if cell["cell_type"] == kind]
+
+
+@NOTEBOOKS
 def test_notebook(path):
     variables = {}
-    for number, cell in enumerate(json.loads(path.read_text(encoding="utf-8"))["cells"]):
-        if cell["cell_type"] == "code":
-            assert not cell["outputs"], "Notebooks are kept without outputs."
-            exec(compile("".join(cell["source"]), f"{path.name}, cell {number}", "exec"), variables)
-    FINDINGS[path.stem](variables)
+    for number, cell in enumerate(cells_of(path, "code"), 1):
+        exec(compile("".join(cell["source"]), f"{path.name}, cell {number}", "exec"), variables)
+    globals()[path.stem](variables)
+
+
+@NOTEBOOKS
+def test_stored_outputs_are_whole_clean_and_hold_the_findings_numbers(path):
+    code = cells_of(path, "code")
+    assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
+    assert path.stat().st_size < 550_000
+    outputs = [output for cell in code for output in cell["outputs"]]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not any(output.get("name") == "stderr" for output in outputs)
+    shown = "".join("".join(x.get("text") or x["data"]["text/plain"]) + "\n" for x in outputs)
+    assert not re.search(r"Warning|/\w+/\w+/", shown)
+
+    def numbers(text):
+        return set(map(float, re.findall(r"\d+(?:\.\d+)?", text)))
+
+    finding = "".join(cells_of(path, "markdown")[-1]["source"])
+    assert finding.startswith("## Finding") and numbers(finding)
+    assert numbers(re.sub(r"(?<=\d),(?=\d)|95% interval|:00", "", finding)) <= numbers(shown)

@@ -8,7 +8,6 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
-import joblib
 import pytest
 
 import bayeshsmm as bh
@@ -71,11 +70,14 @@ def test_progress_is_plain_text_in_a_notebook_and_absent_from_a_log(monkeypatch,
     assert "Fitting" in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_joblibs_multiprocessing_back_end_serves():
-    fit = bh.fit_mle(bh.MarkovChain(), "aabbab" * 5)
-    with joblib.parallel_config(backend="multiprocessing"):
-        assert fit.bootstrap(4, n_jobs=2, random_seed=0).equals(fit.bootstrap(4, random_seed=0))
+    done = python("""
+import joblib, bayeshsmm as bh
+fit = bh.fit_mle(bh.MarkovChain(), "aabbab" * 5)
+with joblib.parallel_config(backend="multiprocessing"):
+    assert fit.bootstrap(4, n_jobs=2, random_seed=0).equals(fit.bootstrap(4, random_seed=0))
+""")  # a process of its own, since one that has loaded JAX must not fork
+    assert done.returncode == 0, done.stderr
 
 
 def test_all_that_is_imported_is_declared():

@@ -7,15 +7,17 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayeshsmm.basics import Seed, whole_number
+from bayeshsmm.basics import Array, Params, Seed, whole_number
 from bayeshsmm.bayes.builder import built_for, read
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import data_groups, draw_groups
-from bayeshsmm.bayes.results.predictive import replicated_data
+from bayeshsmm.bayes.results.observations import as_numbers, data_groups, draw_groups, observations
+from bayeshsmm.engine import TableTooLong
 from bayeshsmm.models import Model
-from bayeshsmm.models.binding import check_draws
+from bayeshsmm.models.binding import DataSample, check_draws
+from bayeshsmm.models.lags import Overflowed
 from bayeshsmm.models.model import structure_of
 from bayeshsmm.models.simulation import replicates
+from bayeshsmm.models.structure import Structure
 
 
 def sample_prior_predictive(
@@ -43,7 +45,8 @@ def sample_prior_predictive(
     DataTree
         With the groups ``prior``, which has the derived quantities too, and ``prior_predictive``.
         The plots, `interval`, `check_spells` and `priors_of` take it. States are as drawn, so
-        those with the same priors look alike.
+        those with the same priors look alike. A replicate is NaN if its series explodes through a
+        lag, or its stays are too long for a table.
 
     See Also
     --------
@@ -70,7 +73,22 @@ def sample_prior_predictive(
     groups = draw_groups(
         model, params, 1, built.classes, "prior", **{posterior.PRIORS: built.texts}
     )
-    groups["prior_predictive"] = replicated_data(
-        structure, sample, replicates(structure, params, sample, rng), leading
-    )
+    values = _replicated(structure, params, sample, rng)
+    groups["prior_predictive"] = observations(structure, sample.sequences, values[None], leading)
     return xr.DataTree.from_dict(groups | data_groups(structure, sample))
+
+
+def _replicated(
+    structure: Structure, params: Params, sample: DataSample, rng: np.random.Generator
+) -> Array:
+    """[draws, T, C], and NaN for a draw that cannot be simulated. Weak priors give a few."""
+    count = len(next(iter(params.values())))
+    try:
+        drawn = replicates(structure, params, sample, rng)
+        return np.array([as_numbers(structure, each).sequences.values for each, _ in drawn])
+    except (TableTooLong, Overflowed):
+        if count == 1:
+            return np.full((1, *sample.sequences.values.shape), np.nan)
+    halves = slice(count // 2), slice(count // 2, None)
+    parts = ({name: value[half] for name, value in params.items()} for half in halves)
+    return np.concatenate([_replicated(structure, part, sample, rng) for part in parts])

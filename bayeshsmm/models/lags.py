@@ -261,8 +261,12 @@ def _drawn(
         raise _overflow(step) from error
 
 
-def _overflow(step: int) -> ValueError:
-    return ValueError(
+class Overflowed(ValueError):
+    """A simulation that feeds on its own draws has grown without bound."""
+
+
+def _overflow(step: int) -> Overflowed:
+    return Overflowed(
         f"The simulation overflowed at step {step}: fed its own draws through lag(), the series "
         "grows without bound or leaves the range of a function in the formula. Use smaller "
         "coefficients, or a damped term such as log1p(lag(y))."

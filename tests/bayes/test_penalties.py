@@ -14,7 +14,6 @@ from tests import herds
 QUIET = {"random_seed": 0, "progressbar": False}
 
 
-@pytest.mark.xdist_group("mixed posterior")
 class TestALinearMixedModel:
     @pytest.fixture(scope="class")
     @staticmethod

@@ -214,3 +214,20 @@ def test_a_shape_is_judged_at_the_same_typical_stay():
     model = bh.HSMM(2, sojourn=bh.sojourn.DiscreteWeibull(), emission=bh.emission.Normal())
     beta = pm.draw(bh.build_model(model, y)["sojourn_beta"], 1000, random_seed=0)
     assert np.quantile(beta, 0.95) < 4
+
+
+def test_prior_draws_that_cannot_be_simulated_leave_the_others():
+    y = np.random.default_rng(0).normal(size=100)
+    lagged = bh.HMM(1, emission=emission.Normal(), formulas={"emission_mu": "~ 0 + lag(y)"})
+    slopes = {"emission_mu_coef": pm.Normal.dist(0, 50)}
+    prior = bh.sample_prior_predictive(lagged, y, priors=slopes, draws=12, random_seed=0)
+    growth = 99 * np.log10(np.abs(prior["prior"]["emission_mu_coef"].to_numpy().ravel()))
+    lost = prior["prior_predictive"]["y"].isnull().all("time").to_numpy().ravel()
+    assert 0 < lost.sum() < 12 and lost[growth > 155].all() and not lost[growth < 145].any()
+
+    stays = {"sojourn_mu": pm.LogNormal.dist(0, 15)}
+    chain = bh.SemiMarkovChain(2, sojourn=sojourn.Poisson(), initial="stationary")
+    prior = bh.sample_prior_predictive(chain, (y > 0) * 1, priors=stays, draws=8, random_seed=0)
+    longest = prior["prior"]["sojourn_mu"].max("state").to_numpy().ravel()
+    lost = prior["prior_predictive"]["y"].isnull().all("time").to_numpy().ravel()
+    assert 0 < lost.sum() < 8 and not lost[longest < 1e6].any()

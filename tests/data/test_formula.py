@@ -113,9 +113,9 @@ def test_a_column_may_share_its_name_with_a_function():
     assert Design("~ scale(scale)").coded(table).matrix(table)[:, 1].tolist() == [-1, 0, 1]
 
 
-@pytest.mark.parametrize("spline", ["cr", "cc"])
+@pytest.mark.parametrize("spline", ["cr(x, df=4)", "cc(x, df=4, period=10)"])
 def test_cubic_splines_do_not_repeat_the_intercept(spline):
-    assert len(Design(f"~ {spline}(x, df=4)").coded(TABLE).terms) == 5
+    assert len(Design(f"~ {spline}").coded(TABLE).terms) == 5
 
 
 @pytest.mark.parametrize(

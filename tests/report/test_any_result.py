@@ -17,7 +17,6 @@ from bayeshsmm import emission, sojourn
 from bayeshsmm.models.forecasting.residuals import _predicted, _predicted_quickly
 from bayeshsmm.models.model import likelihood_of
 
-pytestmark = pytest.mark.xdist_group("any result")
 STATES, SITES, SWAP = ["calm", "storm"], ["north", "south", "west"], [[0, 1], [1, 0]]
 UNSET = bh.HSMM(STATES, sojourn=sojourn.Poisson(), emission=emission.Normal())
 TRUTH = UNSET.with_params(sojourn_mu=[8, 4], emission_mu=[0, 3], emission_sigma=[1, 1])
@@ -204,6 +203,7 @@ def test_one_step_replicates_give_the_exact_residuals(results):
     assert_allclose(az.loo_pit(idata)["y"], special.ndtr(exact), atol=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # of so few draws
 @pytest.mark.parametrize("step", [1, 2])
 def test_arviz_works_as_people_type_it(results, step):
     idata = results["fit_posterior"][0].copy().sel(draw=slice(None, None, step))
