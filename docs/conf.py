@@ -1,7 +1,10 @@
+import logging
+
 project = "bayeshsmm"
 copyright = "The bayeshsmm developers"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.mathjax"]
 html_theme, html_title = "furo", project
+html_static_path, html_css_files = ["static"], ["site.css"]
 exclude_patterns = ["_build"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
@@ -19,4 +22,5 @@ def link_to_gallery(app, name, source):
 
 
 def setup(app):
+    logging.getLogger().setLevel(logging.WARNING)  # the theme's a11y_pygments lowers it
     app.connect("source-read", link_to_gallery)

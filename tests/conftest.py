@@ -4,10 +4,16 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-#: Each worker takes whole files. The first of these compiles into a cache of its own, while the
-#: second fills the one that all other tests use; the rest are too long to be left to the end.
-FIRST = ["test_bounds.py", "test_examples.py", "test_docs.py", "test_any_result.py"]
+#: Each worker takes whole files. While the first compiles the common kernels, the next few need
+#: other kernels or none. The last are too long to be left to the end.
+FIRST = [
+    "test_examples.py",
+    "test_hazard_formulas.py",
+    "tests/data/",
+    "test_docs.py",
+    "tests/bayes/",
+]
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: [*FIRST, item.path.name].index(item.path.name))
+    items.sort(key=lambda item: next(k for k, x in enumerate([*FIRST, ""]) if x in item.nodeid))

@@ -3,11 +3,14 @@
 import json
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
+
+import bayeshsmm as bh
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NOTEBOOKS = pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda x: x.stem)
@@ -84,7 +87,10 @@ def cells_of(path, kind):
 
 
 @NOTEBOOKS
-def test_notebook(path):
+def test_notebook(path, monkeypatch):
+    # So few draws do not repay compiling their graph.
+    uncompiled = partial(bh.fit_posterior, compile_kwargs={"mode": "FAST_COMPILE"})
+    monkeypatch.setattr(bh, "fit_posterior", uncompiled)
     variables = {}
     for number, cell in enumerate(cells_of(path, "code"), 1):
         exec(compile("".join(cell["source"]), f"{path.name}, cell {number}", "exec"), variables)

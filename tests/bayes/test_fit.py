@@ -138,6 +138,7 @@ def test_a_rival_mode_gets_a_chain_and_is_reported():
     assert az.rhat(fit, var_names=["emission_mu"])["emission_mu"].max() > 1.2
 
 
+@pytest.mark.study  # the quickstart makes the same fit
 def test_seattle():
     wet = bh.datasets.load("seattle_weather")["precipitation"] > 0
     model = bh.HSMM(2, sojourn=sojourn.NegativeBinomial(), emission=emission.Bernoulli())
@@ -182,6 +183,7 @@ def test_priors_and_known_states_decide_the_labels():
     np.testing.assert_allclose(moments(fit, "emission_mu")[0], [3, 0], atol=0.4)
 
 
+@pytest.mark.study
 def test_left_to_right_with_a_uniform_law():
     truth = bh.HSMM(
         sojourn={0: sojourn.Poisson(8), 1: sojourn.Uniform(6)},

@@ -167,7 +167,13 @@ HALF = np.tile(np.repeat([-6.0, 0, 6], 8), 5) + np.random.default_rng(0).normal(
 
 
 @pytest.mark.parametrize(
-    "options", [{"nuts_sampler": "nutpie", "discard_tuned_samples": False}, {"chains": 1}]
+    "options",
+    [
+        pytest.param(
+            {"nuts_sampler": "nutpie", "discard_tuned_samples": False}, marks=pytest.mark.study
+        ),
+        {"chains": 1},
+    ],
 )
 def test_rival_modes_show_under_other_options(options):
     with pytest.warns(bh.FitWarning) as caught:

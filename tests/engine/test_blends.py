@@ -97,6 +97,7 @@ def test_the_table_does_not_grow_with_the_data():
 
 @pytest.mark.parametrize("slope", [0.5, 40.0], ids=["blended", "too wide to blend"])
 def test_parameters_by_step_in_a_graph(slope):
+    mode = None if slope < 1 else "FAST_COMPILE"  # the compiled code is the same for both
     x = X[:T] / (1 if slope < 1 else 10)
     model = with_slopes(STAYS.NegativeBinomial([8, 5], 3), ["sojourn_mu"], slope, x)
     likelihood, params = likelihood_of(model, Y, None, x)
@@ -113,6 +114,7 @@ def test_parameters_by_step_in_a_graph(slope):
         )
     point = {"coef": params["sojourn_mu_coef"], "log_alpha": np.log([3.0, 3.0])}
     score = likelihood.score(params, evaluation)
-    assert_allclose(graph.compile_logp()(point), evaluation.loglik, rtol=1e-11)
+    logp, gradient = graph.compile_fn([graph.logp(), graph.dlogp()], mode=mode)(point)
+    assert_allclose(logp, evaluation.loglik, rtol=1e-11)
     expected = np.append(score["sojourn_mu_coef"], score["sojourn_alpha"])
-    assert_allclose(graph.compile_dlogp()(point), expected, rtol=1e-7, atol=1e-7)
+    assert_allclose(gradient, expected, rtol=1e-7, atol=1e-7)

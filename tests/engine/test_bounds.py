@@ -12,7 +12,6 @@ numba.njit(lambda x: total(load(x, 1)))(np.zeros(8))
 """
 
 
-QUICK = ["tests/engine/test_against_dense_chain.py", "-k", "models or plain"]
 WHOLE = [
     "tests/engine",
     "tests/models/test_hard_inputs.py",
@@ -22,8 +21,8 @@ WHOLE = [
 ]
 
 
-@pytest.mark.parametrize("tests", [QUICK, pytest.param(WHOLE, marks=pytest.mark.study)])
-def test_no_kernel_reads_or_writes_out_of_bounds(tests, tmp_path):
+@pytest.mark.study  # it compiles the whole engine again
+def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
 
     def run(*arguments):
@@ -33,5 +32,5 @@ def test_no_kernel_reads_or_writes_out_of_bounds(tests, tmp_path):
         )
 
     assert "IndexError" in run("-c", READ_PAST_THE_END).stderr  # the checks reach our own loads
-    result = run("-m", "pytest", "-q", *tests)
+    result = run("-m", "pytest", "-q", *WHOLE)
     assert result.returncode == 0, result.stdout

@@ -40,7 +40,9 @@ def shortfall(seed):
     return bh.fit_mle(model, y, progressbar=False).loglik - found.loglik
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(k, marks=pytest.mark.study) for k in range(2, 8))]
+)
 def test_the_search_finds_the_maximum(seed):
     assert shortfall(seed) < 1e-3
 

@@ -160,7 +160,7 @@ def test_the_fit_of_a_pymc_model_is_that_of_the_same_model(results):
         lambda fit: bh.interval(fit, lambda m: m.mean_sojourn(), method="delta").to_dataarray(),
     ):
         assert_allclose(call(own), call(ours), rtol=2e-3)
-    smoothed = np.vstack(list(ours.model.smooth(DATA).values()))
+    smoothed = ours.model.smooth(DATA).to_numpy()
     assert_allclose(bh.recover_states(ours)["states"]["probability"], smoothed, atol=1e-12)
     assert_allclose(bh.recover_states(own)["states"]["probability"], smoothed, atol=1e-3)
     assert bh.plot_states(own, idata, figure=Figure()).axes

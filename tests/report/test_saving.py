@@ -79,6 +79,7 @@ def test_a_model_that_waits_for_data_survives(tmp_path):
     assert copied(model, tmp_path) == model
 
 
+@pytest.mark.filterwarnings("ignore:DatetimeIndex.values")  # in xarray's comparison
 def test_labels_and_attributes_that_netcdf_lacks_survive_and_arviz_opens_the_file(tmp_path):
     idata = fits.normal()[1].copy()
     days = pd.date_range("2020", periods=2, tz="Asia/Tokyo")
