@@ -5,11 +5,10 @@ copyright = "The bayeshsmm developers"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.mathjax"]
 html_theme, html_title = "furo", project
 html_static_path, html_css_files = ["static"], ["site.css"]
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "jupyter_execute"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # the notebooks hold their outputs
-nb_output_folder = "_build/.notebooks"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
@@ -22,5 +21,6 @@ def link_to_gallery(app, name, source):
 
 
 def setup(app):
-    logging.getLogger().setLevel(logging.WARNING)  # the theme's a11y_pygments lowers it
+    # Loading the theme lowers the level of all logs.
+    app.connect("builder-inited", lambda _: logging.getLogger().setLevel(logging.WARNING))
     app.connect("source-read", link_to_gallery)

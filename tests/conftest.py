@@ -11,6 +11,7 @@ FIRST = [
     "test_hazard_formulas.py",
     "tests/data/",
     "test_docs.py",
+    "test_every_step.py",
     "tests/bayes/",
 ]
 

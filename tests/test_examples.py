@@ -8,6 +8,7 @@ from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import pymc as pm
 import pytest
 
 import bayeshsmm as bh
@@ -89,8 +90,9 @@ def cells_of(path, kind):
 @NOTEBOOKS
 def test_notebook(path, monkeypatch):
     # So few draws do not repay compiling their graph.
-    uncompiled = partial(bh.fit_posterior, compile_kwargs={"mode": "FAST_COMPILE"})
-    monkeypatch.setattr(bh, "fit_posterior", uncompiled)
+    uncompiled = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
+    monkeypatch.setattr(bh, "fit_posterior", partial(bh.fit_posterior, **uncompiled))
+    monkeypatch.setattr(pm, "sample", partial(pm.sample, nuts_sampler="pymc", **uncompiled))
     variables = {}
     for number, cell in enumerate(cells_of(path, "code"), 1):
         exec(compile("".join(cell["source"]), f"{path.name}, cell {number}", "exec"), variables)

@@ -150,6 +150,7 @@ def test_seattle():
     assert (np.abs(summary["mean"] - maximum) < 2 * summary["sd"]).all()
 
 
+@pytest.mark.study
 def test_a_parameter_whose_maximum_is_at_infinity_samples_cleanly():
     model = BLANK.replace(sojourn=sojourn.NegativeBinomial())
     growth = bh.datasets.load("us_gnp")["growth"]

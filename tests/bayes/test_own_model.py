@@ -51,7 +51,10 @@ def assert_near(values, mle, within):
     [
         {"nuts_sampler": "nutpie", "compile_kwargs": {"jitter_rvs": set()}},
         {"nuts_sampler": "pymc", "mp_ctx": "spawn", "cores": 2, "init": "adapt_diag"},
-        {"nuts_sampler": "numpyro", "nuts": {"jitter": False, "chain_method": "vectorized"}},
+        pytest.param(
+            {"nuts_sampler": "numpyro", "nuts": {"jitter": False, "chain_method": "vectorized"}},
+            marks=pytest.mark.study,
+        ),
     ],
     ids=lambda options: options["nuts_sampler"],
 )

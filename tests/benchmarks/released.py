@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -159,29 +160,41 @@ def works(genome):
     return found | {"First `fit_mle` after installing": first_fit}
 
 
+def in_turn(process):
+    """Its rows, each timed only when asked for: two cores may share one processor."""
+    with suppress(BrokenPipeError):
+        while process.stdin.write(b"\n") and (line := process.stdout.readline()):
+            yield line
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, nargs="?", help="leave out to time this one alone")
     parser.add_argument("--genome", type=Path, help="a FASTA file of millions of bases")
     parser.add_argument("--only", nargs="+", default=[""], help="the rows whose names hold these")
+    parser.add_argument("--in-turn", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.checkout is None:
         for name, work in works(arguments.genome).items():
             if any(text in name for text in arguments.only):
+                if arguments.in_turn:
+                    input()
                 print(json.dumps([name, *work()]), flush=True)
         return
-    command = [sys.executable, "-P", __file__, "--only", *arguments.only]
+    command = [sys.executable, "-P", __file__, "--in-turn", "--only", *arguments.only]
     command += ["--genome", str(arguments.genome)] * bool(arguments.genome)
     ours, theirs = (
         subprocess.Popen(
             command,
             env=os.environ | {"PYTHONPATH": str(root), "OPENBLAS_NUM_THREADS": "1"},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            bufsize=0,
         )
         for root in (Path(__file__).parents[2], arguments.checkout)
     )
     print("| Work | Ours (ms) | The other (ms) | Ratio |\n|---|--:|--:|--:|")
-    for lines in zip(ours.stdout, theirs.stdout, strict=True):
+    for lines in zip(in_turn(ours), in_turn(theirs), strict=True):
         (name, new, value), (_, old, other) = map(json.loads, lines)
         assert value > other - 1e-3 if "fit_mle" in name else np.isclose(value, other, rtol=1e-11)
         print(f"| {name} | {new * 1e3:,.1f} | {old * 1e3:,.1f} | {old / new:.3g} |", flush=True)
