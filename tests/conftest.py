@@ -12,6 +12,7 @@ FIRST = [
     "tests/data/",
     "test_docs.py",
     "test_every_step.py",
+    "test_any_result.py",
     "tests/bayes/",
 ]
 
