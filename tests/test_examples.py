@@ -33,6 +33,8 @@ def seattle_spells(cells):
 def cpg_islands(cells):
     islands = cells["decoded"]["HSMM"]
     assert len(islands) >= 2 and (islands["length"] >= 200).all()
+    # The quick form's slice splits the second island, but both begin as on the whole sequence.
+    assert (islands["start"][:2] + 14000).tolist() == [15777, 23681]
     assert (islands[["GC share", "CpG ratio"]] > [0.5, 0.6]).all(axis=None)
 
 

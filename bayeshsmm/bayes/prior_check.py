@@ -10,7 +10,8 @@ import xarray as xr
 from bayeshsmm.basics import Array, Params, Seed, whole_number
 from bayeshsmm.bayes.builder import built_for, read
 from bayeshsmm.bayes.results import posterior
-from bayeshsmm.bayes.results.observations import as_numbers, data_groups, draw_groups, observations
+from bayeshsmm.bayes.results.observations import data_groups, draw_groups, observations
+from bayeshsmm.bayes.results.predictive import replicated_values
 from bayeshsmm.engine import TableTooLong
 from bayeshsmm.models import Model
 from bayeshsmm.models.binding import DataSample, check_draws
@@ -85,7 +86,7 @@ def _replicated(
     count = len(next(iter(params.values())))
     try:
         drawn = replicates(structure, params, sample, rng)
-        return np.array([as_numbers(structure, each).sequences.values for each, _ in drawn])
+        return replicated_values(structure, sample, drawn, count)
     except (TableTooLong, Overflowed):
         if count == 1:
             return np.full((1, *sample.sequences.values.shape), np.nan)

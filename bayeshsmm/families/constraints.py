@@ -204,6 +204,10 @@ class Count(Constraint):
         return np.ones(shape)
 
 
+def mean_direction(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
+    return np.angle(np.exp(1j * angles).mean(axis))
+
+
 def wrapped(angle: Array) -> Array:
     """The same direction in [-π, π)."""
     return (angle + np.pi) % (2 * np.pi) - np.pi
@@ -211,5 +215,5 @@ def wrapped(angle: Array) -> Array:
 
 def unwrapped(angles: Array, axis: int | tuple[int, ...] = 0) -> Array:
     """The same directions, within π of their circular mean."""
-    centre = np.angle(np.exp(1j * angles).mean(axis, keepdims=True))
+    centre = np.expand_dims(mean_direction(angles, axis), axis)
     return centre + wrapped(angles - centre)

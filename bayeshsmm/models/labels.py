@@ -13,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 
 from bayeshsmm.basics import Array, Params, one_draw, quietly
 from bayeshsmm.families import Angle, Constraint, Covariance, Real, Simplex
+from bayeshsmm.families.constraints import mean_direction
 from bayeshsmm.models.binding import DataSample, design_matrices
 from bayeshsmm.models.derived import derive
 from bayeshsmm.models.parameter import STATE_DIMS, Parameter, coefficients_of
@@ -292,7 +293,7 @@ class Symmetry:
 def _middle(draws: Array, parameter: Parameter) -> Array:
     """A typical value that keeps to the parameter's constraint."""
     if parameter.circular:
-        return np.angle(np.exp(1j * draws).mean(0))
+        return mean_direction(draws)
     if isinstance(parameter.constraint, Simplex | Covariance):
         return np.where(parameter.fixed, draws[0], draws.mean(0))
     return np.quantile(draws, 0.5, axis=0, method="lower")

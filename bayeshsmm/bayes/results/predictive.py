@@ -214,7 +214,8 @@ def sample_posterior_predictive(
         drawn = replicates(
             structure, {k: np.array([x[k] for x in sets]) for k in sets[0]}, sample, rng
         )
-    group = replicated_data(structure, sample, drawn, leading)
+    values = replicated_values(structure, sample, drawn, *map(len, leading.values()))
+    group = observations(structure, sample.sequences, values, leading)
     if not has_model(idata):  # under the names of the PyMC model
         observed: Any = idata["observed_data"][fitted.name]
         if observed.dims[0] != fitted.dim:  # ArviZ needs the axis of the log-likelihood
@@ -239,18 +240,18 @@ def sample_posterior_predictive(
     return idata
 
 
-def replicated_data(
+def replicated_values(
     structure: Structure,
     sample: DataSample,
     drawn: Iterator[tuple[DataSample, Array]],
-    leading: Params,
-) -> xr.Dataset:
-    """A replicate for each of the chains' draws."""
+    *counts: int,
+) -> Array:
+    """[*counts, T, C] the replicates as numbers."""
     shape = sample.sequences.values.shape
-    values = np.empty((*map(len, leading.values()), *shape))
+    values = np.empty((*counts, *shape))
     for row, (replicate, _) in zip(values.reshape(-1, *shape), drawn, strict=True):
         row[:] = as_numbers(structure, replicate).sequences.values
-    return observations(structure, sample.sequences, values, leading)
+    return values
 
 
 def recover_states(

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayeshsmm.basics import Array, Params, quietly
 from bayeshsmm.families import Emission
-from bayeshsmm.families.constraints import wrapped
+from bayeshsmm.families.constraints import mean_direction, wrapped
 from bayeshsmm.models.emissions import EmissionPart
 
 
@@ -61,7 +61,7 @@ def summary(
 
 def summary_of_draws(family: Emission, draws: Array, tails: list[float]) -> dict[str, Array]:
     """`summary` of a column's random values [draws, U]."""
-    mean = np.angle(np.exp(1j * draws).mean(0)) if family.circular else draws.mean(0)
+    mean = mean_direction(draws) if family.circular else draws.mean(0)
     draws = mean + wrapped(draws - mean) if family.circular else draws
     lower, upper = np.quantile(draws, tails, axis=0, method="inverted_cdf")
     return {"mean": mean, "lower": lower, "upper": upper}
